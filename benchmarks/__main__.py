@@ -1,0 +1,59 @@
+"""Run the benchmarks and write their results as JSON."""
+
+import argparse
+import importlib
+import importlib.metadata
+import json
+import pkgutil
+import platform
+import re
+import sys
+from pathlib import Path
+
+import benchmarks
+from benchmarks.harness import Suite
+from gpuseg.backends import resolve
+
+_LIBRARIES = re.compile(r"numpy|scipy|numba$|scikit-(image|learn)|lightgbm|xgboost|cupy|cucim|opencv|pyamg")
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    return found[1] if found else platform.processor()
+
+
+def main() -> None:
+    names = [m.name[6:] for m in pkgutil.iter_modules(benchmarks.__path__) if m.name.startswith("bench_")]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("only", nargs="*", metavar="NAME", help=f"any of {', '.join(names)} (default: all)")
+    parser.add_argument("--quick", action="store_true", help="fewer cases and repeats")
+    parser.add_argument("--data", type=Path, help="a folder with bsds/, sandstone/, dubai/ and isbi/")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("-o", "--output", type=Path, default=Path("benchmark-results.json"))
+    options = parser.parse_args()
+    if unknown := set(options.only) - set(names):
+        parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
+
+    backend = resolve(options.device, options.threads)
+    suite = Suite(backend.name, backend.threads, options.quick, options.data)
+    installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
+    report = {
+        "command": " ".join(["python -m benchmarks", *options.only, *["--quick"] * options.quick]),
+        "device": backend.describe(),
+        "processor": _processor(),
+        "python": platform.python_version(),
+        "versions": {name: version for name, version in sorted(installed.items()) if _LIBRARIES.match(name)},
+    }
+    for name in options.only or names:
+        with backend.active():
+            importlib.import_module(f"benchmarks.bench_{name}").run(suite)
+        results = {**report, "missing_peers": sorted(suite.missing), "rows": suite.rows}
+        options.output.write_text(json.dumps(results, indent=1) + "\n")
+    if suite.missing:
+        print("Peers that are not installed:", ", ".join(sorted(suite.missing)), file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

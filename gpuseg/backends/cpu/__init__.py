@@ -1,0 +1,1 @@
+"""The CPU form of each primitive, in NumPy, SciPy and Numba."""

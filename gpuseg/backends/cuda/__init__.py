@@ -1,0 +1,1 @@
+"""The CUDA form of each primitive: launchers for the files in ``kernels/``."""

@@ -1,0 +1,115 @@
+"""Finding a GPU that works, and driving it through CuPy."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backends.base import Array
+from gpuseg.backends.cuda import loader
+from gpuseg.backends.cuda.backend import CudaBackend
+
+
+class DeviceError(ValueError, RuntimeError):
+    """A GPU was asked for and cannot be used; the message says why."""
+
+
+class CupyDriver:
+    """One GPU."""
+
+    def __init__(self, ordinal: int) -> None:
+        import cupy
+
+        properties = cupy.cuda.runtime.getDeviceProperties(ordinal)
+        self.xp = cupy
+        self.ordinal = ordinal
+        self.model = properties["name"].decode()
+        self.multiprocessors = properties["multiProcessorCount"]
+        self.max_shared_bytes = properties["sharedMemPerBlockOptin"]
+        self._modules: dict[str, Any] = {}
+        self._kernels: dict[tuple[str, str], Any] = {}
+
+    def __reduce__(self) -> tuple:
+        return _driver, (self.ordinal,)
+
+    def _kernel(self, stem: str, name: str) -> Any:
+        if (stem, name) not in self._kernels:
+            if stem not in self._modules:
+                self._modules[stem] = self.xp.RawModule(code=loader.source(stem), options=loader.OPTIONS)
+            kernel = self._modules[stem].get_function(name)
+            kernel.max_dynamic_shared_size_bytes = self.max_shared_bytes - kernel.shared_size_bytes
+            self._kernels[stem, name] = kernel
+        return self._kernels[stem, name]
+
+    def run(
+        self, stem: str, name: str, grid: tuple[int, ...], block: tuple[int, ...], args: Sequence, shared: int
+    ) -> None:
+        self._kernel(stem, name)(grid, block, tuple(args), shared_mem=shared)
+
+    def upload(self, array: np.ndarray) -> Array:
+        return self.xp.asarray(array)
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def csr_matrix(self, data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> Any:
+        from cupyx.scipy.sparse import csr_matrix
+
+        return csr_matrix((data, indices, indptr), shape=shape)
+
+    def free_bytes(self) -> int:
+        pool = self.xp.get_default_memory_pool()
+        with self.active():
+            free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self.ordinal)
+
+
+@functools.cache
+def _driver(ordinal: int) -> CupyDriver:
+    driver = CupyDriver(ordinal)
+    with driver.active():
+        driver.xp.arange(2).get()  # A device can be listed and still fail to compile or run a kernel.
+    return driver
+
+
+@functools.cache
+def _survey() -> tuple[int, str]:
+    """The number of GPUs, and the reason if there is none."""
+    try:
+        import cupy
+    except ImportError as error:
+        return 0, f"CuPy cannot be imported ({_first_line(error)}); install the extra cuda12 or cuda13"
+    try:
+        return cupy.cuda.runtime.getDeviceCount(), "CUDA lists no device"
+    except RuntimeError as error:
+        return 0, f"CUDA does not start ({_first_line(error)}); check the NVIDIA driver with nvidia-smi"
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip("=\n ").partition("\n")[0]
+
+
+def gpu_count() -> int:
+    return _survey()[0]
+
+
+def open_device(ordinal: int | None, threads: int) -> CudaBackend:
+    """The backend of one GPU; ``None`` is CuPy's current device."""
+    count, reason = _survey()
+    if count == 0:
+        raise DeviceError(f"device 'cuda' is not available: {reason}, or pass device 'cpu'")
+    import cupy
+
+    if ordinal is None:
+        ordinal = cupy.cuda.runtime.getDevice()
+    if ordinal >= count:
+        raise DeviceError(f"device is 'cuda:{ordinal}', but the GPUs here are numbered 0 to {count - 1}")
+    try:
+        return CudaBackend(_driver(ordinal), threads)
+    except (RuntimeError, OSError, ImportError, cupy.cuda.compiler.CompileException) as error:
+        raise DeviceError(f"device 'cuda:{ordinal}' cannot run kernels: {_first_line(error)}") from error

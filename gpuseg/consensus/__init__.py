@@ -1,0 +1,1 @@
+"""Unsupervised segmentation as the consensus of an ensemble."""

@@ -1,0 +1,1 @@
+"""Building blocks that both pipelines and users call."""

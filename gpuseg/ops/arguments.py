@@ -1,0 +1,68 @@
+"""Checks of the arguments that many public functions share."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backends import Array, on_gpu
+
+MAX_CHANNELS = 256
+
+
+def as_array(value: Any, name: str) -> Array:
+    """``value`` as a NumPy or CuPy array of real numbers, where it already is and without a copy if possible."""
+    if on_gpu(value):
+        if not hasattr(value, "get"):
+            import cupy
+
+            value = cupy.from_dlpack(value)
+        array = value
+    else:
+        array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        found = f"has dtype {array.dtype}" if array.ndim else f"is a {type(value).__name__}"
+        raise TypeError(f"{name} {found}; pass an array of real numbers")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_image(image: Any, channel_axis: int | None = -1, name: str = "image") -> Array:
+    """An ``(H, W, C)`` view of an image. A 2-D image has one channel, whatever ``channel_axis`` says."""
+    array = as_array(image, name)
+    shape = array.shape
+    if array.ndim not in (2, 3) or array.size == 0:
+        raise ValueError(f"{name} has shape {shape}; pass a non-empty (H, W) or (H, W, C) array")
+    if array.ndim == 2:
+        return array[:, :, None]
+    if channel_axis not in range(-3, 3):
+        raise ValueError(f"channel_axis is {channel_axis!r} for {name} of shape {shape}; pass 0, 1 or -1")
+    axis = int(channel_axis or 0) % 3
+    if shape[axis] > MAX_CHANNELS:
+        raise ValueError(
+            f"{name} of shape {shape} has {shape[axis]} channels, and the limit is {MAX_CHANNELS}; "
+            "if the channels lie on another axis, name it with channel_axis="
+        )
+    return array.transpose(*(other for other in range(3) if other != axis), axis)
+
+
+def whole_number(value: Any, name: str, low: int, high: float = math.inf) -> int:
+    """``value`` as an int from ``low`` to ``high``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} is {value!r}; pass a whole number {_span(low, high)}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} is {value}; pass a whole number {_span(low, high)}")
+    return int(value)
+
+
+def real_number(value: Any, name: str, low: float, high: float = math.inf) -> float:
+    """``value`` as a finite float from ``low`` to ``high``."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} is {value!r}; pass a number {_span(low, high)}")
+    if not (low <= float(value) <= high and math.isfinite(value)):
+        raise ValueError(f"{name} is {value}; pass a finite number {_span(low, high)}")
+    return float(value)
+
+
+def _span(low: float, high: float) -> str:
+    return f"from {low:,} up" if high == math.inf else f"from {low:,} to {high:,}"
