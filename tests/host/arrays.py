@@ -1,0 +1,168 @@
+"""A stand-in for CuPy: NumPy restricted to CuPy's names, on arrays that never mix with host arrays."""
+
+import functools
+import importlib.util
+import operator
+from types import SimpleNamespace
+
+import numpy as np
+
+GUARD = 256
+POISON = 0xCD
+
+
+def unwrap(value):
+    if isinstance(value, DeviceArray):
+        return value.memory
+    if isinstance(value, np.ndarray):
+        raise TypeError("a host array reached a device operation")
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(unwrap, value))
+    if isinstance(value, slice):
+        return slice(
+            *(int(v) if isinstance(v, DeviceArray) else v for v in (value.start, value.stop, value.step))
+        )
+    return value
+
+
+def wrap(value):
+    if isinstance(value, (np.ndarray, np.generic)):
+        return DeviceArray(np.asarray(value))
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(wrap, value))
+    return value
+
+
+def on_device(function):
+    def call(*args, **kwargs):
+        with np.errstate(all="ignore"):  # CuPy gives no floating-point warnings.
+            return wrap(function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()}))
+
+    return call
+
+
+@functools.cache
+def _cupy():
+    """CuPy imports without a driver. Where it is not installed, NumPy's names stand in for its own."""
+    return importlib.import_module("cupy") if importlib.util.find_spec("cupy") else np
+
+
+class DeviceArray:
+    __array_ufunc__ = None
+    __hash__ = None
+
+    def __init__(self, memory):
+        self.memory = memory
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("implicit conversion of a device array to a host array")
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __repr__(self):
+        return f"DeviceArray({self.memory!r})"
+
+    def __len__(self):
+        return len(self.memory)
+
+    def __getitem__(self, key):
+        return wrap(self.memory[_index(key)])
+
+    def __setitem__(self, key, value):
+        self.memory[_index(key)] = unwrap(value)
+
+    def __iter__(self):
+        return (self[i] for i in range(len(self)))
+
+    def __getattr__(self, name):
+        if name.startswith("__") or not hasattr(_cupy().ndarray, name):
+            raise AttributeError(f"CuPy arrays have no attribute {name!r}")
+        value = getattr(self.memory, name)
+        if name in ("item", "tolist", "tobytes"):
+            return value
+        return on_device(value) if callable(value) else wrap(value)
+
+    def get(self):
+        return self.memory.copy()
+
+
+def _index(key):
+    """CuPy uploads index arrays by itself."""
+    if isinstance(key, tuple):
+        return tuple(map(_index, key))
+    return key if isinstance(key, np.ndarray) else unwrap(key)
+
+
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split():  # noqa: SIM905
+    for _form in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):
+        setattr(DeviceArray, _form, on_device(getattr(np.ndarray, _form)))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"):
+    setattr(DeviceArray, f"__{_name}__", on_device(getattr(operator, _name)))
+for _kind in (int, float, bool):
+    setattr(DeviceArray, f"__{_kind.__name__}__", lambda self, kind=_kind: kind(self.memory.item()))
+
+
+def guarded(shape, dtype=float):
+    """A poisoned array between two guard bands."""
+    dtype = np.dtype(dtype)
+    n_bytes = int(np.prod(shape)) * dtype.itemsize
+    block = np.full(n_bytes + 2 * GUARD, POISON, np.uint8).view(_Guarded)
+    return DeviceArray(np.ndarray(shape, dtype, block, GUARD))
+
+
+class _Guarded(np.ndarray):
+    pass
+
+
+def guards_intact(array):
+    owner = array.memory
+    while isinstance(owner, np.ndarray) and not isinstance(owner, _Guarded):
+        owner = owner.base
+    return not isinstance(owner, _Guarded) or bool(
+        (owner[:GUARD] == POISON).all() and (owner[-GUARD:] == POISON).all()
+    )
+
+
+def _guarded_copy(values):
+    array = guarded(values.shape, values.dtype)
+    array.memory[...] = values
+    return array
+
+
+class ArrayModule:
+    ndarray = DeviceArray
+    empty = staticmethod(guarded)
+
+    def asarray(self, array, dtype=None, order=None):
+        if isinstance(array, DeviceArray):
+            return DeviceArray(np.asarray(array.memory, dtype, order=order))
+        return _guarded_copy(np.asarray(array, dtype))
+
+    def array(self, array, dtype=None):
+        return self.asarray(array, dtype).copy()
+
+    def empty_like(self, array, dtype=None):
+        return guarded(array.shape, dtype or array.dtype)
+
+    def zeros(self, shape, dtype=float):
+        return _guarded_copy(np.zeros(shape, dtype))
+
+    def full(self, shape, value, dtype=None):
+        return _guarded_copy(np.full(shape, unwrap(value), dtype))
+
+    def __getattr__(self, name):
+        if not hasattr(_cupy(), name):
+            raise AttributeError(f"CuPy has no attribute {name!r}")
+        value = getattr(np, name)
+        if isinstance(value, type) or not callable(value):
+            return value
+        function = on_device(value)
+        if isinstance(value, np.ufunc):
+            for method in ("at", "reduce", "reduceat", "accumulate"):
+                setattr(function, method, on_device(getattr(value, method)))
+        return function
+
+
+def csr_matrix(data, indices, indptr, shape):
+    return SimpleNamespace(data=data, indices=indices, indptr=indptr, shape=shape, nnz=len(data))
