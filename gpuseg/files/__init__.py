@@ -1,0 +1,1 @@
+"""Images, masks and their metadata, on disk."""

@@ -1,0 +1,207 @@
+"""Reading a file as a map of regions or classes."""
+
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuseg.files.formats import open_raster
+from gpuseg.files.header import Header, Refusal, check_decoding
+from gpuseg.files.images import nodata_pixels
+from gpuseg.files.legend import GREY, all_grey, distinct, label_colours, pack, translate
+from gpuseg.files.raster import PathLike, Raster, blaming
+from gpuseg.files.stamps import NOTE_FORMAT, read_note
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """A label file, and how it held its values."""
+
+    values: np.ndarray
+    """``header.planes + (H, W)`` integers: numbers, or packed colours if ``colours``."""
+    header: Header
+    valid: np.ndarray | None = None
+    """False where the file has no data; None if that is nowhere."""
+    colours: bool = False
+    regions: bool = False
+    """Whether the file is known to number regions, as opposed to naming classes."""
+    indices: np.ndarray | None = None
+    """The palette index of each pixel, for a palette file that gpuseg did not write."""
+    palette: dict[int, int] | None = None
+    """The packed colour of each of those indices that occurs."""
+    alternatives: bool = False
+    """Whether the planes are several segmentations of one image, as in a BSDS .mat file."""
+
+    @property
+    def maps(self) -> list[np.ndarray]:
+        """Each (H, W) map of the file."""
+        return list(self.values.reshape(-1, self.header.height, self.header.width))
+
+
+def read_labels(path: PathLike) -> np.ndarray:
+    """Read a mask or a segmentation as the array that the commands work on.
+
+    Parameters
+    ----------
+    path : str or path
+        A lossless image file, a ``.npy`` file, or a BSDS ``.mat`` file.
+
+    Returns
+    -------
+    ndarray
+        ``(H, W)`` int32, or int64 where values need it; ``(N, H, W)`` for a stack or a ``.mat`` file. Files
+        that gpuseg wrote give the values that were written. Other palette and RGB files give packed 0xRRGGBB,
+        or grey values if every colour is grey. No-data and transparent pixels are -1, except in gpuseg's
+        region maps, where they are 0.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, was saved with lossy compression, or holds fractions.
+
+    Warns
+    -----
+    UserWarning
+        If two palette indices share a colour. The indices are then returned, so that their classes stay apart.
+    """
+    return load_labels(path).values
+
+
+def load_labels(path: PathLike) -> LabelFile:
+    """A label file by itself, as :func:`read_labels` describes."""
+    file = decode_labels(path)
+    if file.indices is not None and (clash := shared_colour(file.palette or {})):
+        warnings.warn(f"{path}: {clash}, so the file is read by index and not by colour", stacklevel=3)
+        return replace(file, values=by_index(file), colours=False)
+    return file
+
+
+def by_index(file: LabelFile) -> np.ndarray:
+    """The indices of a palette file, with -1 for no data."""
+    assert file.indices is not None
+    return np.where(file.values < 0, np.int32(-1), file.indices)
+
+
+def shared_colour(palette: dict[int, int]) -> str | None:
+    """In words, two indices that have one colour, if there are any."""
+    first: dict[int, int] = {}
+    for index, colour in palette.items():
+        if first.setdefault(colour, index) != index:
+            return f"palette indices {first[colour]} and {index} share the colour #{colour:06X}"
+    return None
+
+
+def decode_labels(path: PathLike) -> LabelFile:
+    """As :func:`load_labels`, but palette files are always read by colour."""
+    if isinstance(path, str | Path) and Path(path).suffix.lower() == ".mat":
+        from gpuseg.files.bsds import read_segmentations
+
+        with blaming(path):
+            maps = _whole_numbers(read_segmentations(path))
+        header = Header(maps.shape[1], maps.shape[2], planes=(len(maps),), plane_axes="I")
+        return LabelFile(maps, header, regions=True, alternatives=True)
+    with open_raster(path) as raster, blaming(path):
+        file = _decode(raster)
+        note = read_note(path)
+        if note is not None and note.get("kind") == "labels":
+            file = _as_written(file, note)
+    if file.colours and all_grey(file.values[..., :1, :]) and all_grey(distinct(file.values)):
+        return replace(file, values=file.values // GREY, colours=False)  # -1 stays -1.
+    return file
+
+
+def _decode(raster: Raster) -> LabelFile:
+    """The numbers or the packed colours of a file, with -1 for no data."""
+    header = raster.header
+    if raster.lossy:
+        raise Refusal(
+            f"the mask was saved as {raster.lossy}, whose compression smears each class into many values; "
+            "export it again from its source as PNG or TIFF"
+        )
+    bands = header.channels - (raster.alpha is not None)
+    if bands not in (1, 3) or raster.model == "cmyk":
+        raise Refusal(f"the mask has {header.channels} channels; save one value or one RGB colour per pixel")
+    check_decoding(header.n_planes * header.pixels, 4)
+    planes = [raster.window(plane) for plane in range(header.n_planes)]
+    samples = planes[0] if len(planes) == 1 else np.concatenate(planes)
+    missing = np.zeros(samples.shape[:2], bool)
+    if raster.alpha:
+        samples, alpha = samples[:, :, :-1], samples[:, :, -1]
+        missing |= alpha < alpha.max() / 2  # Scribbles are often painted on a transparent layer.
+    if raster.nodata is not None:
+        missing |= nodata_pixels(samples, raster.nodata)
+    if samples.dtype.kind == "f":
+        missing |= ~np.isfinite(samples).all(axis=2)
+        samples = np.where(missing[:, :, None], 0, samples)
+
+    shape = (*header.planes, header.height, header.width)
+    indices = palette = None
+    colours = raster.palette is not None or (bands == 3 and not _equal_bands(samples))
+    if raster.palette is not None:
+        table, indices = pack(raster.palette), samples.astype(np.uint8, copy=False).reshape(shape)
+        values = table[indices]
+        palette = {int(index): int(table[index]) for index in distinct(indices[~missing.reshape(shape)])}
+    else:
+        values = (pack(_bytes(samples)) if colours else _whole_numbers(samples[:, :, 0])).reshape(shape)
+    valid = ~missing.reshape(shape) if missing.any() else None
+    if valid is not None:
+        values[~valid] = -1
+    return LabelFile(values, header, valid, colours, indices=indices, palette=palette)
+
+
+def _equal_bands(samples: np.ndarray) -> bool:
+    return all(np.array_equal(samples[:, :, 0], samples[:, :, band]) for band in (1, 2))
+
+
+def _bytes(rgb: np.ndarray) -> np.ndarray:
+    """Colours of any type as bytes, if that keeps them apart."""
+    if rgb.dtype == np.uint8:
+        return rgb
+    rgb = _whole_numbers(rgb)
+    if rgb.max() > 255 and not (rgb % 257).any():
+        rgb //= 257
+    if rgb.min() < 0 or rgb.max() > 255:
+        raise Refusal("the mask has colours of more than 8 bits; save it as 8-bit RGB or as one channel")
+    return rgb.astype(np.uint8)
+
+
+def _whole_numbers(array: np.ndarray) -> np.ndarray:
+    """A copy of ``array`` as int32, or int64 if that is too narrow."""
+    if np.can_cast(array.dtype, np.int32):
+        return array.astype(np.int32)
+    if array.dtype.kind == "f" and (fractions := array[array != np.rint(array)]).size:
+        raise Refusal(
+            f"the mask holds fractions such as {fractions[0]:g}, as after smoothing or resizing; "
+            "save whole numbers, and resize masks by nearest neighbour"
+        )
+    low, high = int(array.min()), int(array.max())
+    if low < -(1 << 63) or high >= 1 << 63:
+        raise Refusal(f"the mask holds values from {low} to {high}; use values that fit in int64")
+    return array.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)
+
+
+def _as_written(file: LabelFile, note: dict[str, Any]) -> LabelFile:
+    """Undo ``label_codes``. An editor may have changed the palette or the mode and kept the note."""
+    if note["gpuseg"] > NOTE_FORMAT:
+        raise Refusal("the file was written by a newer gpuseg; upgrade to read it")
+    form, regions = note["form"], note["regions"]
+    stored = distinct(file.values)
+    meant = stored.astype(np.int64)
+    if form != "numbers" and not file.colours:
+        meant = np.where(meant < 0, meant, meant * GREY)
+    if form == "palette":
+        known = dict(zip(label_colours().tolist(), range(256), strict=True)) | {-1: -1}
+        if not known.keys() >= set(meant.tolist()):
+            return file
+        meant = np.array([known[colour] for colour in meant.tolist()])
+    missing = meant == note["nodata"]
+    if note["nodata"] is None or not regions or file.valid is not None:
+        missing |= (stored == -1) & (file.valid is not None)
+    if "table" in note:
+        meant = np.array(note["table"], np.int64)[np.where(missing, 0, meant)]
+    meant[missing] = 0 if regions else -1
+    values = translate(file.values, stored, _whole_numbers(meant))
+    valid = values != (0 if regions else -1) if missing.any() else None
+    return LabelFile(values, file.header, valid, form == "colours", regions)

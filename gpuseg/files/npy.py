@@ -1,0 +1,28 @@
+"""NumPy's .npy files, a window at a time."""
+
+import math
+from typing import BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from gpuseg.files.header import Header, Refusal
+from gpuseg.files.raster import Raster, check_length, map_array
+
+
+class NpyRaster(Raster):
+    def __init__(self, file: BinaryIO) -> None:
+        major, _ = npy_format.read_magic(file)
+        read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        shape, fortran, dtype = read(file)
+        if len(shape) not in (2, 3):
+            raise Refusal(f"the array has shape {shape}; save (H, W) or (H, W, C), or a stack as a TIFF")
+        height, width, channels = (*shape, 1)[:3]
+        native = dtype.newbyteorder("=")
+        self.header = Header(height, width, channels, native, stored_dtype=native, streams=True)
+        self._layout = (file, file.tell(), (height, width, channels), dtype, "F" if fortran else "C")
+        if not dtype.hasobject:
+            check_length(file, file.tell() + math.prod(shape) * dtype.itemsize)
+
+    def _decode(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
+        return np.array(map_array(*self._layout)[rows, columns], self.header.dtype, order="C")

@@ -1,0 +1,110 @@
+"""PNG, JPEG, BMP, WebP, GIF and PNM, through Pillow."""
+
+import threading
+from importlib import import_module
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import Image
+
+from gpuseg.files.header import INCH, Calibration, Header, Refusal
+from gpuseg.files.raster import Raster, upright
+
+_ORIENTATION = 274
+_DTYPES = {"1": bool, "I;16": np.uint16, "I": np.uint16}  # "I" is 16-bit PNM.
+_WIDE_PNG_CHANNELS = {2: 3, 4: 2, 6: 4}  # By colour type.
+
+
+class PictureRaster(Raster):
+    def __init__(self, file: BinaryIO, kind: str) -> None:
+        start = file.read(32)
+        self.lossy = "JPEG" if kind == "Jpeg" else "lossy WebP" if kind == "WebP" and _has_vp8(file) else None
+        file.seek(0)
+        # Image.open would import every common plugin, and apply Pillow's own, lower limit on pixels.
+        picture = getattr(import_module(f"PIL.{kind}ImagePlugin"), f"{kind}ImageFile")(file)
+        if getattr(picture, "is_animated", False):
+            raise Refusal("the file is an animation; save its frames as separate files or as a TIFF stack")
+        self._file, self._picture = file, picture
+        self._lock = threading.Lock()
+        self._samples: np.ndarray | None = None
+
+        # Pillow cuts 16-bit PNG with several channels down to 8 bits.
+        self._wide = kind == "Png" and start[24] == 16 and start[25] in _WIDE_PNG_CHANNELS
+        channels = _WIDE_PNG_CHANNELS[start[25]] if self._wide else len(picture.getbands())
+        dtype = np.dtype(np.uint16 if self._wide else _DTYPES.get(picture.mode, np.uint8))
+        self.bits = 8 * dtype.itemsize
+        if picture.mode == "P":
+            self.palette = _palette(picture)
+        elif picture.mode == "CMYK":
+            self.model = "cmyk"
+        elif picture.mode in ("LA", "RGBA"):
+            self.alpha = "straight"
+        self.orientation = _orientation(picture)
+        height, width = upright(picture.size[::-1], self.orientation)
+        calibration = _calibration(picture, self.orientation)
+        self.header = Header(height, width, channels, dtype, calibration=calibration, stored_dtype=dtype)
+
+    def _decode(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
+        with self._lock:
+            if (columns.stop - columns.start, rows.stop - rows.start) == self._picture.size:
+                return self._load()
+            if self._samples is None:
+                self._samples = self._load()
+        return self._samples[rows, columns].copy()
+
+    def _load(self) -> np.ndarray:
+        if self._wide:
+            import imagecodecs
+
+            self._file.seek(0)
+            # libpng turns a transparent colour into one more channel.
+            return np.ascontiguousarray(
+                imagecodecs.png_decode(self._file.read())[..., : self.header.channels]
+            )
+        self._picture.load()
+        samples = np.asarray(self._picture)
+        if self._picture.mode == "1":
+            samples = samples.view(np.uint8)  # Pillow's True is the byte 255.
+        return np.atleast_3d(samples.astype(self.header.dtype))
+
+
+def _palette(picture: Any) -> np.ndarray:
+    layout, data = picture.palette.getdata()
+    entries = np.frombuffer(data, np.uint8).reshape(-1, len(layout))[:256]
+    table = np.zeros((256, 4), np.uint8)
+    table[: len(entries), :3] = entries[:, [layout.index(band) for band in "RGB"]]
+    table[:, 3] = 255
+    transparency = picture.info.get("transparency")
+    if transparency is None:
+        return table[:, :3]
+    if isinstance(transparency, int):
+        table[transparency, 3] = 0
+    else:
+        table[: len(transparency), 3] = list(transparency)
+    return table
+
+
+def _orientation(picture: Any) -> Any:
+    """The EXIF orientation. ``getexif`` would decode a PNG to look for it."""
+    if "exif" not in picture.info:
+        return 1
+    exif = Image.Exif()
+    try:
+        exif.load(picture.info["exif"])
+    except (SyntaxError, ValueError, OSError):
+        return 1  # Viewers pass over damaged EXIF data too.
+    return exif.get(_ORIENTATION, 1)
+
+
+def _calibration(picture: Any, orientation: Any) -> Calibration:
+    x, y = map(float, picture.info.get("dpi", (0, 0)))
+    return Calibration(upright((x, y), orientation), INCH) if 0 < x < 1e8 and 0 < y < 1e8 else Calibration()
+
+
+def _has_vp8(file: BinaryIO) -> bool:
+    """Whether a WebP file holds a lossy frame."""
+    file.seek(12)
+    while len(chunk := file.read(8)) == 8 and chunk[:3] != b"VP8":
+        size = int.from_bytes(chunk[4:], "little")
+        file.seek(size + size % 2, 1)
+    return chunk[:4] == b"VP8 "
