@@ -136,3 +136,4 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float value) { return 1.0f / sqrtf(value); }
 #define __expf expf
 #define __logf logf
+inline float __saturatef(float x) { return x > 1.f ? 1.f : x > 0.f ? x : 0.f; }
