@@ -23,6 +23,53 @@ class RbfMachine(NamedTuple):
     scale: np.ndarray
     """(n_features,). A feature whose scale is 0 is not read."""
 
+    def expand(self, vector_step: int, output_step: int) -> "Expansion":
+        """Validate the machine and multiply out its distances, padding with zeros to whole steps."""
+        vectors, weights, bias, gamma, center, scale = arrays = [np.asarray(a, np.float64) for a in self]
+        shapes = [array.shape for array in arrays]
+        n_features, n_vectors, n_outputs = center.size, len(np.atleast_1d(vectors)), bias.size
+        if shapes != [
+            (n_vectors, n_features),
+            (n_vectors, n_outputs),
+            (n_outputs,),
+            (),
+            *[(n_features,)] * 2,
+        ]:
+            raise ValueError(f"the SVM cannot be evaluated: its arrays have the shapes {shapes}")
+        if not all(np.isfinite(array).all() for array in arrays) or gamma < 0:
+            raise ValueError("the SVM cannot be evaluated: it needs finite numbers, and a gamma from 0 up")
+        read = np.flatnonzero(scale)
+        unit = np.sqrt(gamma / np.log(2))
+        spare_vectors, spare_outputs = (0, -n_vectors % vector_step), (0, -n_outputs % output_step)
+        vectors = np.pad(unit * vectors, (spare_vectors, (0, 0)))
+        floats = (
+            center[read],
+            unit * scale[read],
+            2 * vectors[:, read].T,
+            -np.square(vectors).sum(axis=1),
+            np.pad(weights, (spare_vectors, spare_outputs)),
+            np.pad(bias, spare_outputs),
+        )
+        return Expansion(read.astype(np.int32), *(np.ascontiguousarray(a, np.float32) for a in floats))
+
+
+class Expansion(NamedTuple):
+    """``bias + exp2(z @ slopes + intercepts - z @ z) @ weights``; ``z = (x[features] - center) * scale``."""
+
+    features: Array
+    center: Array
+    scale: Array
+    slopes: Array
+    intercepts: Array
+    weights: Array
+    bias: Array
+
+
+def panels(matrix: np.ndarray, width: int) -> np.ndarray:
+    """(n_rows, n_panels * width) -> (n_panels, n_rows, width), in the order that a product reads it."""
+    n_rows, n_columns = matrix.shape
+    return matrix.reshape(n_rows, n_columns // width, width).transpose(1, 0, 2).copy()
+
 
 @primitive
 def prepare_rbf(backend: Backend, machine: RbfMachine) -> Any:

@@ -1,0 +1,64 @@
+"""The arguments of the filters that take one grey image, read as scikit-image reads them."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backends import Array, Backend
+from gpuseg.backends.borders import MODES
+from gpuseg.ops.arguments import as_array, real_number
+
+MAX_PIXELS = 2**31 - 2
+
+
+def as_grey(image: Any) -> Array:
+    """``image`` as an ``(H, W)`` array, where it already is."""
+    array = as_array(image, "image")
+    if array.ndim != 2 or array.size == 0:
+        raise ValueError(f"image has shape {array.shape}; pass a non-empty (H, W) array, a channel at a time")
+    if array.size > MAX_PIXELS:
+        raise ValueError(
+            f"image has {array.size:,} pixels, and the limit is {MAX_PIXELS:,}; filter it in parts"
+        )
+    return array
+
+
+def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:
+    """``mask`` as an array of the image's shape, where it already is."""
+    array = as_array(mask, "mask")
+    if array.shape != shape:
+        raise ValueError(f"mask has shape {array.shape} but image has {shape}; pass one value per pixel")
+    return array
+
+
+def check_border(mode: Any, cval: Any) -> float:
+    """``cval`` as a float, once it and ``mode`` are known to be usable."""
+    if not isinstance(mode, str) or mode not in MODES:
+        raise ValueError(f"mode is {mode!r}; pass one of {', '.join(map(repr, MODES))}")
+    return real_number(cval, "cval", -np.inf)
+
+
+def float_type(dtype: np.dtype) -> type[np.floating]:
+    """The type that an image is filtered in: float32 for the narrow floats, and float64 for the rest."""
+    return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
+
+
+def full_scale(dtype: np.dtype) -> int:
+    """The value that stands for 1."""
+    return np.iinfo(dtype).max if dtype.kind in "iu" else 1
+
+
+def upload_floats(backend: Backend, image: Array) -> Array:
+    """``image`` on the backend, with its values unchanged, in its :func:`float_type`."""
+    return backend.to_device(
+        image.astype(np.float64) if image.itemsize > 8 else image, float_type(image.dtype)
+    )
+
+
+def upload_unit_floats(backend: Backend, image: Array) -> Array:
+    """``image`` on the backend as ``skimage.img_as_float`` gives it: integers are scaled to at most 1."""
+    if image.dtype.kind not in "iu":
+        return upload_floats(backend, image)
+    xp = backend.xp
+    floats = xp.multiply(backend.to_device(image), 1 / full_scale(image.dtype), dtype=np.float64)
+    return xp.maximum(floats, -1.0, out=floats) if image.dtype.kind == "i" else floats
