@@ -1,0 +1,58 @@
+"""The filters that the classifier's multiscale features are made of.
+
+Planes are float32, ``(..., H, W)``, and finite. Every backend gives the same bits, and a pixel's result
+depends on its neighbourhood alone, not on where that lies in the array.
+"""
+
+from gpuseg.backends.base import Array, Backend
+from gpuseg.backends.primitives import primitive
+
+N_TAPS = 6
+
+
+@primitive
+def smooth(backend: Backend, planes: Array, taps: tuple[float, ...], step: int) -> Array:
+    """A symmetric filter down the columns and then along the rows, at every pixel or (``step`` 2) every other.
+
+    ``taps`` holds up to ``N_TAPS`` weights, from the centre outwards. Borders reflect.
+    """
+
+
+@primitive
+def slopes(backend: Backend, planes: Array) -> Array:
+    """(5, ..., H, W): gradient magnitude, the Hessian's larger and smaller eigenvalue, d/dx and d/dy.
+
+    Differences are central, over 3x3 pixels, and the edge pixel repeats.
+    """
+
+
+@primitive
+def energies(backend: Backend, planes: Array) -> Array:
+    """(5, ..., H, W) from the differences of :func:`slopes`, in forms that survive averaging.
+
+    The first two are the gradient with its angle doubled, then come its magnitude, the larger eigenvalue
+    where positive, and minus the smaller where negative.
+    """
+
+
+@primitive
+def extremes(backend: Backend, planes: Array, radius: int) -> Array:
+    """(2, ..., H, W): the least and the greatest value in a square around the pixel, less its own."""
+
+
+@primitive
+def probe(backend: Backend, planes: Array, doubled: Array, distance: float) -> Array:
+    """(3, ..., H, W): bilinear samples at ``distance`` from the pixel, less its own value.
+
+    They are the smaller and the larger of the two across the local orientation, and the mean of the two along
+    it. ``doubled``, (2, ..., H, W), points across with its angle doubled. The edge pixel repeats.
+    """
+
+
+@primitive
+def expand(backend: Backend, planes: Array, level: int, origin: tuple[int, int, int], out: Array) -> None:
+    """Fill ``out``, (n, b, H, W), with a bilinear enlargement of (n, B, h, w) ``planes`` by ``2**level``.
+
+    ``origin`` is the image, row and column of the enlargement at which ``out`` starts. Pixel ``i`` of
+    ``planes`` lies at ``i * 2**level``, and the last one repeats.
+    """

@@ -1,0 +1,14 @@
+"""From class scores, (n_classes, n_pixels) float32, to probabilities and labels."""
+
+from gpuseg.backends.base import Array, Backend
+from gpuseg.backends.primitives import primitive
+
+
+@primitive
+def softmax(backend: Backend, scores: Array, out: Array) -> None:
+    """Fill ``out`` with probabilities in proportion to ``exp(scores)``. Backends agree to rounding."""
+
+
+@primitive
+def best_class(backend: Backend, scores: Array, values: Array) -> Array:
+    """(n_pixels,) int32: the entry of ``values`` for the highest score, the first where several tie."""

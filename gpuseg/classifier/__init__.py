@@ -1,0 +1,1 @@
+"""The trainable stack: features, LightGBM and an SVM, and XGBoost on their scores."""

@@ -1,0 +1,83 @@
+"""Where each learner trains: on the GPU where the installed library can, otherwise on the CPU."""
+
+import contextlib
+import functools
+import importlib.util
+import json
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuseg.backends import Backend
+
+CPU = "cpu"
+
+
+class Placement(NamedTuple):
+    """For each learner ``"cpu"``, ``"cuda:N"`` or, for LightGBM alone, ``"opencl"``."""
+
+    lightgbm: str = CPU
+    svm: str = CPU
+    xgboost: str = CPU
+
+
+@functools.cache
+def _place(name: str) -> Placement:
+    if name == CPU:
+        return Placement()
+    return Placement(_place_lightgbm(name), name if cuml_problem() is None else CPU, _place_xgboost(name))
+
+
+def place(backend: Backend) -> Placement:
+    """Found by a tiny fit with each library, since builds differ and none says beforehand what will work."""
+    with backend.active():
+        return _place(backend.name)
+
+
+def lightgbm_options(where: str) -> dict[str, Any]:
+    if where == CPU:
+        return {"deterministic": True, "force_col_wise": True}
+    if where == "opencl":
+        return {"device_type": "gpu"}
+    return {"device_type": "cuda", "gpu_device_id": int(where.partition(":")[2])}
+
+
+def xgboost_device(booster: Any) -> str:
+    """Where a booster really ran: XGBoost falls back to the CPU with no more than a warning."""
+    return json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+
+
+def cuml_problem() -> str | None:
+    """Why cuML's SVM cannot be used, or None if it can."""
+    if importlib.util.find_spec("cuml") is None:
+        return "cuML is not installed"
+    try:
+        importlib.import_module("cuml.svm")
+    except (ImportError, OSError, RuntimeError) as error:
+        return f"cuML cannot be imported ({error})"
+    return None
+
+
+def _toy() -> tuple[np.ndarray, np.ndarray]:
+    values = np.arange(64, dtype=np.float32)
+    return values[:, None], values // 32
+
+
+def _place_lightgbm(name: str) -> str:
+    import lightgbm
+
+    for where in (name, "opencl"):
+        with contextlib.suppress(lightgbm.basic.LightGBMError):
+            options = {"objective": "binary", "verbosity": -1, **lightgbm_options(where)}
+            lightgbm.train(options, lightgbm.Dataset(*_toy()), 1)
+            return where
+    return CPU
+
+
+def _place_xgboost(name: str) -> str:
+    import xgboost
+
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(xgboost.core.XGBoostError):
+        return xgboost_device(xgboost.train({"device": name, "verbosity": 0}, xgboost.DMatrix(*_toy()), 1))
+    return CPU

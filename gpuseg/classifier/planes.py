@@ -1,0 +1,106 @@
+"""From an image's channels to the scaled, finite planes that the filters read."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuseg.backends import Array, Backend
+from gpuseg.backends.primitives.multiscale import expand, smooth
+
+MAX_BANDS = 8
+HALVING = (0.27068, 0.21675, 0.11128, 0.03663)
+"""A Gaussian of sigma 1.5."""
+FILL_LEVELS = 5
+FILL_REACH = 160
+"""Pixels further than this from a hole have no say in how it is filled."""
+_LIMIT = 1e6  # Squares of scaled values stay finite in float32.
+
+
+class Scaling(NamedTuple):
+    """``(value - offset) * gain``, for each channel. It is fixed in training, and never depends on the input."""
+
+    offset: np.ndarray
+    gain: np.ndarray
+
+
+def measure_scaling(pixels: np.ndarray) -> Scaling:
+    """The scaling that puts most of ``pixels``, (n, C) and finite, into 0..1."""
+    n_channels = pixels.shape[1]
+    if pixels.dtype == np.uint8:
+        return Scaling(np.zeros(n_channels), np.full(n_channels, 1 / 255))
+    pixels = pixels.astype(np.float64)
+    low, high = np.percentile(pixels, (1, 99), axis=0, method="nearest")
+    spans = np.where(high > low, high - low, np.ptp(pixels, axis=0))
+    spans[spans == 0] = spans.max() or np.abs(low).max() or 1
+    return Scaling(low, 1 / spans)
+
+
+def count_bands(n_channels: int) -> int:
+    """The number of planes that follow the brightness and get filters of their own."""
+    return {1: 0, 3: 2}.get(n_channels, min(n_channels, MAX_BANDS))
+
+
+def scale_channels(backend: Backend, pixels: Array, scaling: Scaling) -> Array:
+    """(B, H, W, C) of any type -> (C, B, H, W) float32."""
+    xp = backend.xp
+    exact = np.result_type(pixels.dtype, np.float32)
+    channels = xp.empty((pixels.shape[3], *pixels.shape[:3]), exact)
+    channels[...] = pixels.transpose(3, 0, 1, 2)
+    with np.errstate(over="ignore"):
+        if scaling.offset.any():
+            channels -= backend.to_device(scaling.offset.astype(exact).reshape(-1, 1, 1, 1))
+        channels = channels.astype(np.float32, copy=False) if _fits_float32(scaling) else channels
+        channels *= backend.to_device(scaling.gain.astype(channels.dtype).reshape(-1, 1, 1, 1))
+    if pixels.dtype.kind == "f" or pixels.dtype.itemsize > 2:
+        xp.clip(channels, -_LIMIT, _LIMIT, out=channels)
+    return channels.astype(np.float32, copy=False)
+
+
+def _fits_float32(scaling: Scaling) -> bool:
+    return bool(((scaling.gain > 1e-30) & (scaling.gain < 1e30)).all())
+
+
+def mix_bands(backend: Backend, channels: Array) -> Array:
+    """The mean of the channels, then the bands: two opponent colours for RGB, else channels or runs of them."""
+    n_channels, n_bands = len(channels), count_bands(len(channels))
+    if n_bands == 0:
+        return channels
+    planes = backend.xp.empty((1 + n_bands, *channels.shape[1:]), np.float32)
+    _average(backend, channels, planes[0])
+    if n_channels == 3:
+        backend.xp.subtract(channels[0], channels[2], out=planes[1])
+        backend.xp.subtract(channels[1], planes[0], out=planes[2])
+    else:
+        for band in range(n_bands):
+            run = channels[band * n_channels // n_bands : (band + 1) * n_channels // n_bands]
+            _average(backend, run, planes[1 + band])
+    return planes
+
+
+def _average(backend: Backend, planes: Array, out: Array) -> None:
+    """The mean, summed in a fixed order."""
+    total = planes[0]
+    for index in range(1, len(planes)):
+        total = backend.xp.add(total, planes[index], out=out)
+    backend.xp.multiply(total, np.float32(1 / len(planes)), out=out)
+
+
+def enlarge(backend: Backend, planes: Array, levels: int, shape: tuple[int, ...]) -> Array:
+    """(n, B, h, w) ``planes`` on the grid of ``shape``, (B, H, W), which is ``levels`` halvings finer."""
+    out = backend.xp.empty((len(planes), *shape), np.float32)
+    expand(backend, planes, levels, (0, 0, 0), out)
+    return out
+
+
+def fill_holes(backend: Backend, channels: Array, valid: Array) -> Array:
+    """Give each pixel without data a mean of the nearest ones with data, so that filters see no edge there."""
+    xp = backend.xp
+    pyramid = [xp.concatenate([xp.where(valid, channels, np.float32(0)), valid[None].astype(np.float32)])]
+    for _ in range(FILL_LEVELS):
+        pyramid.append(smooth(backend, pyramid[-1], HALVING, 2))
+    filled = None
+    for level in reversed(pyramid):
+        sums, weights = level[:-1], level[-1]
+        coarser = np.float32(0.5) if filled is None else enlarge(backend, filled, 1, weights.shape)
+        filled = xp.where(weights > 0, sums / xp.maximum(weights, np.float32(1e-30)), coarser)
+    return filled

@@ -1,0 +1,171 @@
+"""Applying a model: to batches of small images, and tile by tile to large ones."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuseg.backends import Array, Backend, on_gpu
+from gpuseg.backends.primitives.scores import best_class, softmax
+from gpuseg.classifier.boxes import Box
+from gpuseg.classifier.extraction import Block, one_thread
+from gpuseg.classifier.forms import Batch, Conversion, find_conversion
+from gpuseg.classifier.model import Evaluator, Model
+
+OUTPUTS = ("labels", "probabilities", "confidence")
+NO_DATA = -1
+_BATCH_IMAGES = 256
+_THREAD_PIXELS = 1 << 17  # What one CPU thread is given of a batch.
+
+Outputs = dict[str, Array]
+
+
+class _Waiting(NamedTuple):
+    image: Array
+    conversion: Conversion
+    to_gpu: bool
+
+
+class Predictor(NamedTuple):
+    """One request: a model on a device, and what is wanted of it."""
+
+    backend: Backend
+    model: Model
+    evaluator: Evaluator
+    learner: str
+    outputs: Sequence[str]
+
+    def one(self, image: Array, tile: int | None = None) -> Outputs:
+        with self.backend.active():
+            batch = Batch([image], self._conversion(image, "image"))
+            return self._area(self.backend, batch, batch.bounds, on_gpu(image), tile)[0]
+
+    def tiles(self, source: Any, tile: int) -> Iterator[tuple[int, int, Outputs]]:
+        backend = self.backend
+        with backend.active():
+            batch = Batch([source], self._conversion(source, "source"))
+        # Neighbours in a row share their halo if they are made together.
+        together = max(self.model.extractor.tile(backend) ** 2 // (2 * tile * tile), 1)
+        for run in batch.bounds.grid(tile, tile * together):
+            with backend.active():
+                [results] = self._area(backend, batch, run, on_gpu(source))
+                pieces = [
+                    (box.top, box.left, {k: v[box.within(run).slices].copy() for k, v in results.items()})
+                    for box in run.grid(tile, tile)
+                ]
+            del results
+            yield from pieces
+
+    def many(self, images: Iterable[Array]) -> Iterator[Outputs]:
+        """Results in order. Those before an image that is refused are given before its error is raised."""
+        backend = self.backend
+        limit = self.model.extractor.tile(backend) ** 2 // 2
+        capacity = limit if backend.kind == "cuda" else 4 * _THREAD_PIXELS * backend.threads
+        waiting: list[_Waiting] = []
+        pixels = 0
+        numbered = enumerate(images)
+        while True:
+            try:
+                index, image = next(numbered)
+                size = image.shape[0] * image.shape[1]
+                with backend.active():
+                    conversion = self._conversion(image, f"images[{index}]" if index else "image")
+            except StopIteration:
+                break
+            except Exception:
+                yield from self._flush(waiting)
+                raise
+            if size > limit or pixels + size > capacity or len(waiting) == _BATCH_IMAGES:
+                yield from self._flush(waiting)
+                waiting, pixels = [], 0
+            with backend.active():
+                if size > limit:
+                    batch = Batch([image], conversion)
+                    alone = self._area(backend, batch, batch.bounds, on_gpu(image))
+                else:
+                    waiting.append(_Waiting(self._keep(image), conversion, on_gpu(image)))
+                    alone, pixels = [], pixels + size
+            yield from alone
+        yield from self._flush(waiting)
+
+    def _conversion(self, image: Any, name: str) -> Conversion:
+        return find_conversion(self.backend, self.model.form, image, name)
+
+    def _keep(self, image: Array) -> Array:
+        """A copy, since the caller may reuse its buffer for the next image."""
+        uploads = self.backend.kind == "cuda" and not on_gpu(image)
+        return self.backend.to_device(image) if uploads else image.copy()
+
+    def _flush(self, waiting: list[_Waiting]) -> list[Outputs]:
+        backend = self.backend
+        alike: dict[tuple, list[int]] = {}
+        for index, (image, *rest) in enumerate(waiting):
+            alike.setdefault((image.shape, image.dtype, *rest), []).append(index)
+        groups = []
+        for (shape, *_), indices in alike.items():
+            step = len(indices) if backend.kind == "cuda" else max(_THREAD_PIXELS // (shape[0] * shape[1]), 1)
+            groups += [indices[first : first + step] for first in range(0, len(indices), step)]
+        # With work for every thread, each takes whole images; otherwise they share each image.
+        single = one_thread(backend)
+        spread = backend.kind == "cpu" and len(groups) >= 2 * backend.threads
+        outer, inner = (backend, single) if spread else (single, backend)
+        with backend.active():
+            results = outer.map(lambda group: self._alike(inner, [waiting[i] for i in group]), groups)
+        by_index = {
+            i: r for group, rs in zip(groups, results, strict=True) for i, r in zip(group, rs, strict=True)
+        }
+        return [by_index[index] for index in range(len(waiting))]
+
+    def _alike(self, backend: Backend, group: list[_Waiting]) -> list[Outputs]:
+        batch = Batch([item.image for item in group], group[0].conversion)
+        try:
+            return self._area(backend, batch, batch.bounds, group[0].to_gpu)
+        except MemoryError:
+            if len(group) == 1:
+                raise
+        return self._alike(backend, group[: len(group) // 2]) + self._alike(backend, group[len(group) // 2 :])
+
+    def _area(
+        self, backend: Backend, batch: Batch, area: Box, to_gpu: bool, tile: int | None = None
+    ) -> list[Outputs]:
+        """The outputs for ``area`` of each image. Only those that go to a GPU are ever whole in its memory."""
+        xp = backend.xp if to_gpu else np
+        classes = backend.to_device(self.model.classes, np.int32)
+        layouts = {
+            "labels": (area.shape, np.int32),
+            "probabilities": ((*area.shape, len(classes)), np.float32),
+            "confidence": (area.shape, np.float32),
+        }
+        results = [{name: xp.empty(*layouts[name]) for name in self.outputs} for _ in batch.images]
+
+        def classify(block: Block) -> None:
+            for name, values in self._classify(block, classes).items():
+                values = values if to_gpu else backend.to_host(values)
+                for result, part in zip(results[block.images], values, strict=True):
+                    result[name][block.box.within(area).slices] = part
+
+        self.model.extractor.visit(backend, batch, area, classify, tile=tile)
+        if to_gpu:
+            return [
+                {name: backend.deliver(array, True) for name, array in result.items()} for result in results
+            ]
+        return results
+
+    def _classify(self, block: Block, classes: Array) -> Outputs:
+        backend, xp, grid = block.backend, block.backend.xp, block.features.shape[1:]
+        scores = self.evaluator.scores(backend, block.features.reshape(len(block.features), -1), self.learner)
+        outputs = {}
+        if "labels" in self.outputs:
+            labels = best_class(backend, scores, classes).reshape(grid)
+            outputs["labels"] = labels if block.valid is None else xp.where(block.valid, labels, NO_DATA)
+        if set(self.outputs) - {"labels"}:
+            probabilities = xp.empty_like(scores)
+            softmax(backend, scores, probabilities)
+            probabilities = probabilities.reshape(-1, *grid)
+            if block.valid is not None:
+                probabilities *= block.valid
+            if "confidence" in self.outputs:
+                outputs["confidence"] = probabilities.max(axis=0)
+            if "probabilities" in self.outputs:
+                outputs["probabilities"] = xp.ascontiguousarray(probabilities.transpose(1, 2, 3, 0))
+        return outputs

@@ -1,0 +1,54 @@
+"""The settings of the two presets, and the grids that tuning searches."""
+
+from typing import Any, NamedTuple
+
+from gpuseg.classifier.features import MULTISCALE, PAPER, FeatureSet
+
+Settings = dict[str, dict[str, Any]]
+
+
+class Preset(NamedTuple):
+    features: FeatureSet
+    blends: bool
+    """Whether XGBoost goes on from a blend of the base scores, or starts from nothing."""
+    settings: Settings
+
+
+_LIGHTGBM = {
+    "rounds": 70,
+    "learning_rate": 0.18,
+    "num_leaves": 24,
+    "max_depth": 6,
+    "max_bin": 63,
+    "feature_fraction": 0.25,
+    "lambda_l2": 20.0,
+    "min_data_in_leaf": 20,
+}
+_SVM = {"C": 3.0, "gamma": 0.3, "vectors": 256, "features": 64}
+
+PRESETS = {
+    "default": Preset(
+        MULTISCALE,
+        True,
+        {
+            "lightgbm": _LIGHTGBM,
+            "svm": _SVM,
+            "xgboost": {"rounds": 16, "eta": 0.1, "max_depth": 3, "lambda": 100.0},
+        },
+    ),
+    "paper": Preset(
+        PAPER,
+        False,
+        {
+            "lightgbm": {**_LIGHTGBM, "feature_fraction": 1.0},
+            "svm": _SVM,
+            "xgboost": {"rounds": 32, "eta": 0.3, "max_depth": 3, "lambda": 1.0},
+        },
+    ),
+}
+
+GRIDS: dict[str, dict[str, tuple]] = {
+    "lightgbm": {"learning_rate": (0.09, 0.18, 0.3), "num_leaves": (12, 24, 48)},
+    "svm": {"C": (0.3, 3.0, 30.0), "gamma": (0.1, 0.3, 1.0)},
+    "xgboost": {"eta": (0.03, 0.1, 0.3), "max_depth": (2, 3, 5)},
+}
