@@ -6,11 +6,12 @@
 //
 // taps is (n_terms, 2, 2, n_taps), as in gpuseg/backends/primitives/gabor.py. `table` holds (y radius,
 // x radius, plane, mirror plane) for each term, then the source row of each y and the source column of each x,
-// from -radius on.
+// from -radius on, each list followed by SPARE entries.
 
 constexpr int TILE_HEIGHT = 8;
 constexpr int TILE_WIDTH = 128;
 constexpr int THREADS = 128;
+constexpr int SPARE = TILE_WIDTH + 4;  // Tiles overhang the image, and taps come in fours.
 
 template <typename T>
 struct alignas(16) Four {
@@ -34,21 +35,20 @@ struct Tile {
 
     __device__ Tile(const S* image, const int* maps, T* planes, int height, int width, int radius, int top,
                     int left, int n_taps, T cval)
-        : image(image), rows(maps + radius), columns(maps + height + 3 * radius), planes(planes), height(height),
+        : image(image), rows(maps + radius), columns(maps + height + 3 * radius + SPARE), planes(planes), height(height),
           width(width), radius(radius), top(top), left(left), n_taps(n_taps), stride(TILE_WIDTH + n_taps),
           cval(cval) {}
 
-    // Filters a column, whose i-th value is fetch(i), into the planes. Returns whether every value was finite.
-    template <typename Fetch>
-    __device__ bool filter_column(const T* __restrict__ taps, int count, int x, Fetch fetch) const {
+    // Filters the column whose values next() gives in turn, into the planes. Returns whether all were finite.
+    template <int UNROLL, typename Next>
+    __device__ bool filter_column(const T* __restrict__ taps, int count, int x, Next next) const {
         T window[TILE_HEIGHT + 3], even[TILE_HEIGHT] = {}, odd[TILE_HEIGHT] = {};
 #pragma unroll
-        for (int i = 0; i < TILE_HEIGHT - 1; i++) window[i + 4] = fetch(i);
-#pragma unroll 3
+        for (int i = 0; i < TILE_HEIGHT - 1; i++) window[i + 4] = next();
+#pragma unroll UNROLL
         for (int tap = 0; tap < count; tap += 4) {
 #pragma unroll
-            for (int i = 0; i < TILE_HEIGHT + 3; i++)
-                window[i] = i < TILE_HEIGHT - 1 ? window[i + 4] : fetch(tap + i);
+            for (int i = 0; i < TILE_HEIGHT + 3; i++) window[i] = i < TILE_HEIGHT - 1 ? window[i + 4] : next();
             const Four<T> e = *reinterpret_cast<const Four<T>*>(taps + tap);
             const Four<T> o = *reinterpret_cast<const Four<T>*>(taps + n_taps + tap);
 #pragma unroll
@@ -75,14 +75,16 @@ struct Tile {
         const bool plain = !of_holes && first >= 0 && first + count + TILE_HEIGHT - 1 <= height;
         bool holes = false;
         __syncthreads();
+#pragma unroll 1
         for (int x = threadIdx.x; x < TILE_WIDTH + ((2 * radius_x + 4) & ~3); x += THREADS) {
-            const int column = columns[min(left - radius_x + x, width + radius - 1)];
+            const int column = columns[left - radius_x + x];
             if (plain && column >= 0) {
-                const S* start = image + (i64)first * width + column;
-                if (filter_column(taps, count, x, [&](int i) { return (T)start[(i64)i * width]; })) continue;
+                const S* pixel = image + (i64)(first - 1) * width + column;
+                if (filter_column<3>(taps, count, x, [&] { return (T) * (pixel += width); })) continue;
             }
-            filter_column(taps, count, x, [&](int i) {
-                const int row = rows[min(first + i, height + radius - 1)];
+            const int* source = rows + first;
+            filter_column<1>(taps, count, x, [&] {
+                const int row = *source++;
                 const T value = (row | column) < 0 ? cval : (T)image[(i64)row * width + column];
                 const bool hole = !isfinite(value);
                 holes |= hole;
@@ -159,7 +161,7 @@ __device__ inline void store_four(S* out, const Four<S>& values, int count) {
 }
 
 // Grid: (tiles of all images, shares of the terms). Each term's response to the level follows the taps.
-extern "C" __global__ void __launch_bounds__(128, 5) gabor_magnitudes(
+extern "C" __global__ void __launch_bounds__(128, 4) gabor_magnitudes(
     const float* __restrict__ images, const float* __restrict__ taps, const int* __restrict__ table,
     float* __restrict__ out, int n_terms, int n_taps, int radius, float cval, int n_images, int height, int width,
     int margin) {

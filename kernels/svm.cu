@@ -35,7 +35,7 @@ __device__ inline float gaussian(float exponent) { return __saturatef(exp2f(expo
 
 // Grid: (pixels / 128, outputs / output_step). Shared memory: n_staged + WARPS * output_step rows of 128 floats.
 // Features past n_staged are fetched again for each panel.
-extern "C" __global__ void __launch_bounds__(128, 4) rbf_scores(
+extern "C" __global__ void __launch_bounds__(128, 3) rbf_scores(
     const float* __restrict__ features, const int* __restrict__ read, const float* __restrict__ center,
     const float* __restrict__ scale, const float* __restrict__ slopes, const float* __restrict__ intercepts,
     const float* __restrict__ weights, const float* __restrict__ bias, float* __restrict__ out, int n_read,

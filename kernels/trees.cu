@@ -46,11 +46,12 @@ extern "C" __global__ void __launch_bounds__(256) bin_features(
 
 // `groups` holds, for each group, where its four trees start in their chunk, its depth, and the class that it
 // completes or -1, padded to eight. `chunk_ends` is one past the last group of each chunk.
+template <bool WIDE>
 __device__ inline void walk_forest(
-    const u8* block_bins, const u32* __restrict__ all_nodes, const int* __restrict__ groups,
+    const u8* bins, const u32* __restrict__ all_nodes, const int* __restrict__ groups,
     const int* __restrict__ chunk_ends, const double* __restrict__ bias, float* __restrict__ out, u32* chunk,
     int n_chunks, i64 n_pixels) {
-    const u8* bins = block_bins + 4 * (threadIdx.x % 64) + threadIdx.x / 64;
+    const u32 place = 4 * (threadIdx.x % 64) + threadIdx.x / 64;
     const i64 pixel = thread_index();
     double total = bias[0];
     int group = 0;
@@ -72,7 +73,8 @@ __device__ inline void walk_forest(
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
                     const u32 node = *at[i];
-                    at[i] = tree[i] + ((node + ((u32)bins[(node & 0x7fff) * BLOCK] << 15)) >> 23);
+                    const u32 bin = bins[WIDE ? (node & 0x7fff) * BLOCK + place : __byte_perm(node, place, 0x5504)];
+                    at[i] = tree[i] + ((node + (bin << 15)) >> 23);
                 }
             }
             float sum = __uint_as_float(at[0][CHUNK]);
@@ -87,7 +89,7 @@ __device__ inline void walk_forest(
     }
 }
 
-// Shared memory: a chunk, then the block's bins. `bias` has one spare entry.
+// For up to 256 columns. Shared memory: a chunk, then the block's bins. `bias` has one spare entry.
 extern "C" __global__ void __launch_bounds__(256) sum_trees(
     const u8* __restrict__ bins, const u32* __restrict__ nodes, const int* __restrict__ groups,
     const int* __restrict__ chunk_ends, const double* __restrict__ bias, float* __restrict__ out, int n_chunks,
@@ -96,15 +98,15 @@ extern "C" __global__ void __launch_bounds__(256) sum_trees(
     uint4* copy = reinterpret_cast<uint4*>(chunk + 2 * CHUNK);
     const uint4* source = reinterpret_cast<const uint4*>(bins + (i64)blockIdx.x * n_columns * BLOCK);
     for (int i = threadIdx.x; i < n_columns * (BLOCK / 16); i += BLOCK) copy[i] = source[i];
-    walk_forest(reinterpret_cast<u8*>(copy), nodes, groups, chunk_ends, bias, out, chunk, n_chunks, n_pixels);
+    walk_forest<false>(reinterpret_cast<u8*>(copy), nodes, groups, chunk_ends, bias, out, chunk, n_chunks, n_pixels);
 }
 
-// The same for more columns than shared memory holds: the bins stay where they are.
+// The same for any number of columns: the bins stay where they are.
 extern "C" __global__ void __launch_bounds__(256) sum_wide_trees(
     const u8* __restrict__ bins, const u32* __restrict__ nodes, const int* __restrict__ groups,
     const int* __restrict__ chunk_ends, const double* __restrict__ bias, float* __restrict__ out, int n_chunks,
     int n_columns, i64 n_pixels) {
     DYNAMIC_SHARED(u32, chunk);
     const u8* block_bins = bins + (i64)blockIdx.x * n_columns * BLOCK;
-    walk_forest(block_bins, nodes, groups, chunk_ends, bias, out, chunk, n_chunks, n_pixels);
+    walk_forest<true>(block_bins, nodes, groups, chunk_ends, bias, out, chunk, n_chunks, n_pixels);
 }

@@ -137,3 +137,8 @@ inline float rsqrtf(float value) { return 1.0f / sqrtf(value); }
 #define __expf expf
 #define __logf logf
 inline float __saturatef(float x) { return x > 1.f ? 1.f : x > 0.f ? x : 0.f; }
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++) result |= (((unsigned long long)y << 32 | x) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+    return result;
+}

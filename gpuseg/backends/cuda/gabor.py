@@ -12,6 +12,7 @@ from gpuseg.backends.primitives.gabor import Bank, Terms
 TILE_HEIGHT = 8
 TILE_WIDTH = 128
 THREADS = 128
+_SPARE = np.zeros(TILE_WIDTH + 4, np.int32)
 _BLOCKS_PER_MULTIPROCESSOR = 32  # Small images share out their terms until there are this many.
 
 
@@ -72,6 +73,6 @@ def _table(
 ) -> tuple[Array, int]:
     """The kernels' integers in one upload, and the radius that their border maps cover."""
     radius = int(terms.radii.max())
-    borders = [border_indices(length, radius, mode) for length in (height, width)]
+    rows, columns = (border_indices(length, radius, mode) for length in (height, width))
     entries = np.concatenate([terms.radii, planes], axis=1).ravel()
-    return backend.to_device(np.concatenate([entries, *borders])), radius
+    return backend.to_device(np.concatenate([entries, rows, _SPARE, columns, _SPARE])), radius

@@ -71,7 +71,7 @@ def forest_scores(backend: CudaBackend, prepared: Prepared, features: Array, out
     grid = (ceil_div(n_blocks, BLOCKS_PER_SEARCH), n_columns)
     backend.launch("trees.bin_features", grid, BLOCK, features, *prepared.search, bins, n_pixels)
     kernel, shared = "trees.sum_trees", 8 * CHUNK + n_columns * BLOCK
-    if shared > backend.driver.max_shared_bytes:
+    if n_columns > 256 or shared > backend.driver.max_shared_bytes:
         kernel, shared = "trees.sum_wide_trees", 8 * CHUNK
     sizes = (prepared.n_chunks, n_columns, n_pixels)
     backend.launch(kernel, n_blocks, BLOCK, bins, *prepared.trees, out, *sizes, shared=shared)
