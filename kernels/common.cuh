@@ -10,6 +10,9 @@ typedef unsigned long long u64;
 
 constexpr u32 ALL_LANES = 0xffffffffu;
 
+// In a forest of pixels an entry is the parent, a negative number at a root, or this where there is no data.
+constexpr int NO_REGION = -0x7fffffff;
+
 // Declares `name` as the block's dynamic shared memory. The tests' host runner has its own definition.
 #ifndef DYNAMIC_SHARED
 #define DYNAMIC_SHARED(type, name)                      \

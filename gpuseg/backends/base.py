@@ -1,8 +1,9 @@
 """What every algorithm may assume of the device it runs on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -50,6 +51,28 @@ class Backend(ABC):
     def active(self) -> AbstractContextManager[Any]:
         """A context in which this device is the calling thread's current one."""
         return nullcontext()
+
+    def lane(self) -> AbstractContextManager[Any]:
+        """As :meth:`active`, with a stream of its own, so that its work overlaps that of other threads."""
+        return nullcontext()
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        """Arrays of one shape and type as one array of this backend, which may be a view of a single one."""
+        if len(arrays) == 1:
+            return self.to_device(arrays[0])[None]
+        return self.xp.stack([self.to_device(array) for array in arrays])
+
+    def borrow(self, array: Array) -> np.ndarray:
+        """As :meth:`to_host` but quicker, in scarce page-locked memory: copy out what is to be kept."""
+        return self.to_host(array)
+
+    def deliver_each(self, array: Array, to_gpu: bool, bounds: np.ndarray | None = None) -> list[Array]:
+        """:meth:`deliver` for each item, or each span between ``bounds``; none keeps the others alive."""
+        keys = range(len(array)) if bounds is None else [slice(*span) for span in pairwise(bounds.tolist())]
+        if len(keys) == 1:
+            return [self.deliver(array[keys[0]], to_gpu)]
+        whole = self.deliver(array, to_gpu) if to_gpu else self.borrow(array)
+        return [whole[key].copy() for key in keys]
 
     def deliver(self, array: Array, to_gpu: bool) -> Array:
         """A result where the caller's input was: a CuPy array if ``to_gpu``, else a NumPy array."""

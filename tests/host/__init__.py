@@ -59,7 +59,8 @@ class HostDriver:
     multiprocessors = 2
     max_shared_bytes = 99 << 10
     csr_matrix = staticmethod(arrays.csr_matrix)
-    active = staticmethod(nullcontext)
+    active = lane = staticmethod(nullcontext)
+    pinned = staticmethod(np.empty)
 
     def __init__(self):
         self.memory = 1 << 30
@@ -82,9 +83,15 @@ class HostDriver:
     def upload(self, array):
         return self.xp.asarray(array)
 
-    def download(self, array):
+    def download(self, array, out=None):
         self.downloads += 1
-        return array.get()
+        if out is None:
+            return array.get()
+        out[...] = array.memory
+        return out
+
+    def record(self, launches):
+        return launches
 
     def free_bytes(self):
         return self.memory

@@ -1,6 +1,6 @@
 """A GPU as a backend. The driver is an argument, so the tests can run the launch code without one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -30,7 +30,10 @@ class Driver(Protocol):
         self, stem: str, name: str, grid: tuple[int, ...], block: tuple[int, ...], args: Sequence, shared: int
     ) -> None: ...
     def upload(self, array: np.ndarray) -> Array: ...
-    def download(self, array: Array) -> np.ndarray: ...
+    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray: ...
+    def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray: ...
+    def record(self, launches: Callable[[], None]) -> Callable[[], None]: ...
+    def lane(self) -> AbstractContextManager[Any]: ...
     def csr_matrix(self, data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> Any: ...
     def free_bytes(self) -> int: ...
     def active(self) -> AbstractContextManager[Any]: ...
@@ -55,6 +58,18 @@ class CudaBackend(Backend):
 
     def to_host(self, array: Array) -> np.ndarray:
         return self.driver.download(array)
+
+    def borrow(self, array: Array) -> np.ndarray:
+        return self.driver.download(array, self.driver.pinned(array.shape, array.dtype))
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        if len(arrays) == 1 or on_gpu(arrays[0]):
+            return super().stack(arrays)
+        staged = self.driver.pinned((len(arrays), *arrays[0].shape), arrays[0].dtype)
+        return self.driver.upload(np.stack(arrays, out=staged))
+
+    def lane(self) -> AbstractContextManager[Any]:
+        return self.driver.lane()
 
     def free_bytes(self) -> int:
         return self.driver.free_bytes()

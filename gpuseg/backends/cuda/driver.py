@@ -1,8 +1,8 @@
 """Finding a GPU that works, and driving it through CuPy."""
 
 import functools
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class CupyDriver:
         self.model = properties["name"].decode()
         self.multiprocessors = properties["multiProcessorCount"]
         self.max_shared_bytes = properties["sharedMemPerBlockOptin"]
+        self._idle_streams: list[Any] = []
         self._modules: dict[str, Any] = {}
         self._kernels: dict[tuple[str, str], Any] = {}
 
@@ -51,8 +52,37 @@ class CupyDriver:
     def upload(self, array: np.ndarray) -> Array:
         return self.xp.asarray(array)
 
-    def download(self, array: Array) -> np.ndarray:
-        return array.get()
+    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
+        return array.get(out=out)
+
+    def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        from cupyx import empty_pinned
+
+        return empty_pinned(shape, dtype)
+
+    def record(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """A call that repeats ``launches``, which may not allocate or download, on the current stream."""
+        with self.xp.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                launches()
+            finally:
+                graph = stream.end_capture()
+        return graph.launch
+
+    @contextmanager
+    def lane(self) -> Iterator[None]:
+        # CuPy's memory pool keeps freed blocks by stream, so streams are used again and never dropped.
+        with self.active():
+            try:
+                stream = self._idle_streams.pop()
+            except IndexError:
+                stream = self.xp.cuda.Stream(non_blocking=True)
+            try:
+                with stream:
+                    yield
+            finally:
+                self._idle_streams.append(stream)
 
     def csr_matrix(self, data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> Any:
         from cupyx.scipy.sparse import csr_matrix

@@ -1,0 +1,44 @@
+"""The CPU twin of ``sort.cu``: a stable radix sort of edges by cost."""
+
+import numpy as np
+
+from gpuseg.backends.cpu.jit import jit
+
+_U = np.uint64
+
+
+def sort_edges(costs: np.ndarray) -> np.ndarray:
+    """uint32 costs -> uint64 ``cost << 32 | index``, in rising order."""
+    ordered, spare = np.empty(len(costs), _U), np.empty(len(costs), _U)
+    _radix_sort(costs, ordered, spare)
+    return ordered
+
+
+@jit
+def _radix_sort(costs: np.ndarray, ordered: np.ndarray, spare: np.ndarray) -> None:
+    low, middle, high = np.zeros(1024, np.uint32), np.zeros(1024, np.uint32), np.zeros(4096, np.uint32)
+    for cost in costs:
+        low[_U(cost & 1023)] += 1
+        middle[_U(cost >> 10 & 1023)] += 1
+        high[_U(cost >> 20)] += 1
+    for places in (low, middle, high):
+        total = 0
+        for digit in range(len(places)):
+            places[digit], total = total, total + places[digit]
+    for i in range(len(costs)):
+        digit = _U(costs[i] & 1023)
+        place = low[digit]
+        low[digit] = place + 1
+        ordered[place] = _U(costs[i]) << _U(32) | _U(i)
+    _scatter(ordered, middle, _U(42), spare)
+    _scatter(spare, high, _U(52), ordered)
+
+
+@jit
+def _scatter(items: np.ndarray, places: np.ndarray, shift: np.uint64, out: np.ndarray) -> None:
+    mask = _U(len(places) - 1)
+    for item in items:
+        digit = item >> shift & mask
+        place = places[digit]
+        places[digit] = place + 1
+        out[place] = item

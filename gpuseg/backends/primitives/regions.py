@@ -1,0 +1,47 @@
+"""Connected regions of a batch of label maps, their sizes and their neighbours."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuseg.backends.base import Array, Backend
+from gpuseg.backends.primitives import primitive
+
+
+class Borders(NamedTuple):
+    """Compressed rows: what each region touches, in no stated order."""
+
+    indptr: Array
+    """(n_regions + 1,) int32."""
+    columns: Array
+    """int32."""
+    lengths: Array
+    """int32: the pairs of 4-neighbours along the border."""
+    sums: Array
+    """int64: the sum of the values on those pairs."""
+
+
+@primitive
+def components(backend: Backend, counts: Array, required: int, valid: Array) -> tuple[Array, np.ndarray]:
+    """Join the 4-neighbours whose (B, 2, H, W) uint16 ``counts`` equal ``required`` and that are both ``valid``.
+
+    Returns (B, H, W) int32 regions, numbered from 0 by first pixel through the whole batch and -1 where not
+    valid, and ``starts``, the (B + 1,) host array of each image's first number.
+    """
+
+
+@primitive
+def measure(backend: Backend, regions: Array, n_regions: int) -> tuple[Array, Array]:
+    """The int32 size of each region of a (B, H, W) int32 map, and the flat index of its first pixel.
+
+    Negative pixels belong to no region. A region without pixels has ``regions.size`` as its first.
+    """
+
+
+@primitive
+def borders(backend: Backend, regions: Array, values: Array, columns: Array) -> Borders:
+    """The borders between the regions of a (B, H, W) int32 map, with (B, 2, H, W) uint16 ``values`` summed.
+
+    Region r appears in its neighbours' rows as ``columns[r]``, which is r or negative. Regions with a negative
+    one have empty rows, and borders with the same negative one count as one border.
+    """

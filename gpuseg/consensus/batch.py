@@ -1,0 +1,74 @@
+"""Taking one batch of images through a preset, from upload to results."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from gpuseg.backends import Array, Backend, on_gpu
+from gpuseg.consensus.canvas import Canvas
+from gpuseg.consensus.preset import Preset
+from gpuseg.consensus.result import Segmentation
+from gpuseg.ops.planes import as_samples
+
+
+def segment_batch(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[Segmentation]:
+    """Segment (H, W, C) images with one number of channels. The results keep ``images``, which must not change."""
+    try:
+        return _segment(backend, preset, images)
+    except MemoryError:
+        if len(images) == 1:
+            raise
+    half = len(images) // 2
+    return segment_batch(backend, preset, images[:half]) + segment_batch(backend, preset, images[half:])
+
+
+def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[Segmentation]:
+    xp, to_gpu = backend.xp, on_gpu(images[0])
+    alike = defaultdict(list)
+    for i, image in enumerate(images):
+        alike[image.shape, image.dtype].append(i)
+    canvases, parts = [], []
+    for (shape, _), members in alike.items():
+        samples = as_samples(backend, backend.stack([images[i] for i in members]))
+        canvases.append(_canvas(backend, preset, shape, samples))
+        parts.append(preset.prepare(backend, samples, canvases[-1].working_shape))
+    bounds = np.cumsum([0, *map(len, parts)]).tolist()
+    planes = parts[0]
+    if len(parts) > 1:
+        planes = xp.full(
+            (len(images), *np.max([part.shape[1:] for part in parts], axis=0).tolist()), np.nan, np.float32
+        )
+        for start, part in zip(bounds, parts, strict=False):
+            planes[start : start + len(part), :, : part.shape[2], : part.shape[3]] = part
+    order = [i for members in alike.values() for i in members]
+    working, hierarchies = preset.run(backend, planes, [images[i].shape[:2] for i in order], to_gpu)
+
+    results = {}
+    for start, stop in zip(bounds, bounds[1:], strict=False):
+        canvas = canvases.pop(0)
+        labels = canvas.labels(working[start:stop])
+        counts = backend.to_host(labels.max(axis=(1, 2))).tolist()
+        for j, own, count in zip(
+            range(start, stop), backend.deliver_each(labels, to_gpu), counts, strict=True
+        ):
+            image = images[order[j]]
+            redraw = partial(
+                _canvas_again, backend, preset, image.shape, None if canvas.samples is None else image
+            )
+            results[order[j]] = Segmentation(own, count, hierarchies[j], backend, redraw)
+    return [results[i] for i in range(len(images))]
+
+
+def _canvas(backend: Backend, preset: Preset, shape: tuple[int, ...], samples: Array | None) -> Canvas:
+    working_shape = preset.working_shape((shape[0], shape[1]))
+    if working_shape == shape[:2] and not preset.connected:
+        samples = None
+    return Canvas(backend, working_shape, samples, preset.connected, preset.min_size or 0)
+
+
+def _canvas_again(backend: Backend, preset: Preset, shape: tuple[int, ...], image: Array | None) -> Canvas:
+    return _canvas(
+        backend, preset, shape, None if image is None else as_samples(backend, backend.stack([image]))
+    )

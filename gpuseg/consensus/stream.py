@@ -1,0 +1,115 @@
+"""Cutting a stream of images into batches, and keeping several under way."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+
+from gpuseg.backends import Array, Backend, on_gpu, resolve
+from gpuseg.consensus.batch import segment_batch
+from gpuseg.consensus.preset import Preset
+from gpuseg.consensus.result import Segmentation
+
+_GPU_LANES = 4
+_WINDOW_IMAGES = 64
+_WINDOW_BYTES = 128 << 20
+_BATCH_BYTES = 12 << 30
+_MAX_PADDING = 1.3
+
+
+def segment_stream(backend: Backend, preset: Preset, images: Iterable[Array]) -> Iterator[Segmentation]:
+    """Results in order. An error in ``images`` is raised once the results before it are out."""
+    failures: list[Exception] = []
+    n_lanes = backend.threads if backend.kind == "cpu" else min(backend.threads, _GPU_LANES)
+    windows = _windows(images, 1 if backend.kind == "cpu" else _WINDOW_IMAGES, failures)
+    ahead = list(islice(windows, 2))
+    # Work on the caller's GPU arrays stays on the caller's stream.
+    if n_lanes == 1 or len(ahead) < 2 or on_gpu(ahead[0][0]):
+        for window in chain(ahead, windows):
+            with backend.active():
+                results = segment_window(backend, preset, window, backend.free_bytes())
+            yield from results
+    else:
+        yield from _in_lanes(backend, preset, chain(ahead, windows), n_lanes)
+    for failure in failures:
+        raise failure
+
+
+def segment_window(
+    backend: Backend, preset: Preset, images: Sequence[Array], budget: int
+) -> list[Segmentation]:
+    results: dict[int, Segmentation] = {}
+    for batch in _batches(preset, images, min(budget // 2, _BATCH_BYTES)):
+        results.update(zip(batch, segment_batch(backend, preset, [images[i] for i in batch]), strict=True))
+    return [results[i] for i in range(len(images))]
+
+
+def _in_lanes(
+    backend: Backend, preset: Preset, windows: Iterable[list[Array]], n_lanes: int
+) -> Iterator[Segmentation]:
+    """One window on each of several threads, so that transfers, kernels and host work overlap."""
+    worker = resolve("cpu", 1) if backend.kind == "cpu" else backend
+    budget = backend.free_bytes() // n_lanes
+
+    def run(window: list[Array]) -> list[Segmentation]:
+        with worker.lane():
+            return segment_window(worker, preset, window, budget)
+
+    pending: deque[tuple[list[Array], Future]] = deque()
+
+    def finish() -> list[Segmentation]:
+        window, future = pending.popleft()
+        if not isinstance(future.exception(), MemoryError):
+            return future.result()
+        for _, other in pending:  # It may fit once it has the device to itself.
+            other.exception()
+        return run(window)
+
+    pool = ThreadPoolExecutor(n_lanes, thread_name_prefix="gpuseg-lane")
+    try:
+        for window in windows:
+            pending.append((window, pool.submit(run, window)))
+            while len(pending) > n_lanes + 1 or (pending and pending[0][1].done()):
+                yield from finish()
+        while pending:
+            yield from finish()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _windows(images: Iterable[Array], most: int, failures: list[Exception]) -> Iterator[list[Array]]:
+    window: list[Array] = []
+    n_bytes = 0
+    try:
+        for image in images:
+            window.append(image)
+            n_bytes += image.nbytes
+            if len(window) == most or n_bytes >= _WINDOW_BYTES:
+                yield window
+                window, n_bytes = [], 0
+    except Exception as error:
+        failures.append(error)
+    if window:
+        yield window
+
+
+def _batches(preset: Preset, images: Sequence[Array], budget: int) -> Iterator[list[int]]:
+    """Positions of images that fit ``budget`` together, and are close enough in shape to be padded to one."""
+    kinds = [(on_gpu(image), image.shape[2]) for image in images]
+    shapes = [preset.working_shape(image.shape[:2]) for image in images]
+    batch: list[int] = []
+    height = width = area = 0
+    for i in sorted(range(len(images)), key=lambda i: (kinds[i], shapes[i])):
+        padded = (len(batch) + 1) * max(height, shapes[i][0]) * max(width, shapes[i][1])
+        if batch and (
+            kinds[i] != kinds[batch[0]]
+            or padded * preset.bytes_per_pixel(kinds[i][1]) > budget
+            or max(height, shapes[i][0]) * max(width, shapes[i][1])
+            > _MAX_PADDING * area / len(batch) + 10_000
+        ):
+            yield batch
+            batch, height, width, area = [], 0, 0, 0
+        batch.append(i)
+        height, width, area = max(height, shapes[i][0]), max(width, shapes[i][1]), area + math.prod(shapes[i])
+    yield batch

@@ -1,0 +1,140 @@
+// Connected regions, their numbers, sizes and borders. CPU twin: cpu/regions.py.
+//
+// Maps and forests are (M, n_pixels), and values on pairs of neighbours (M, 2, n_pixels). A thread owns one pixel,
+// and the grid is (pixels / 256, M) unless a kernel says otherwise.
+
+struct Links {
+    const u16* counts;
+    const bool* valid;
+    int required, n_pixels, width;
+
+    __device__ Links(const u16* all_counts, const bool* all_valid, int required, int n_pixels, int width)
+        : counts(all_counts + (i64)blockIdx.y * 2 * n_pixels), valid(all_valid + (i64)blockIdx.y * n_pixels),
+          required(required), n_pixels(n_pixels), width(width) {}
+    __device__ bool left(int p) const { return p % width && counts[p - 1] == required && valid[p] && valid[p - 1]; }
+    __device__ bool upper(int p) const {
+        return p >= width && counts[n_pixels + p - width] == required && valid[p] && valid[p - width];
+    }
+};
+
+// Starts the forest: each pixel points to where its run along the row begins, as far as its warp can see.
+extern "C" __global__ void link_rows(const u16* __restrict__ counts, const bool* __restrict__ valid,
+                                     int* __restrict__ forests, int required, int n_pixels, int width) {
+    const Links links(counts, valid, required, n_pixels, width);
+    const int p = thread_index();
+    const u32 begins = __ballot_sync(ALL_LANES, p >= n_pixels || !links.left(p)) << (31 - lane_index());
+    if (p >= n_pixels) return;
+    const int back = begins ? __clz(begins) : lane_index() + 1;
+    forests[(i64)blockIdx.y * n_pixels + p] = !links.valid[p] ? NO_REGION : back ? p - back : -1;
+}
+
+// Halves the path on the way. Other threads may be linking: what this reads and writes is always an ancestor.
+__device__ inline int find_root(volatile int* forest, int p) {
+    for (int up = forest[p]; up >= 0;) {
+        const int above = forest[up];
+        if (above >= 0) forest[p] = above;
+        p = up, up = above;
+    }
+    return p;
+}
+
+extern "C" __global__ void link_columns(const u16* __restrict__ counts, const bool* __restrict__ valid, int* forests,
+                                        int required, int n_pixels, int width) {
+    const Links links(counts, valid, required, n_pixels, width);
+    const int p = thread_index();
+    if (p >= n_pixels || !links.upper(p)) return;
+    if (links.left(p) && links.left(p - width) && links.upper(p - 1)) return;  // The pixel to the left does it.
+    int* forest = forests + (i64)blockIdx.y * n_pixels;
+    for (int a = p, b = p - width;;) {
+        a = find_root(forest, a), b = find_root(forest, b);
+        if (a == b || atomicCAS(&forest[max(a, b)], -1, min(a, b)) == -1) return;
+    }
+}
+
+// Points every pixel at its root, and finds each root's first pixel. firsts starts at n_pixels.
+extern "C" __global__ void flatten(int* forests, int* __restrict__ firsts, int n_pixels) {
+    int* forest = forests + (i64)blockIdx.y * n_pixels;
+    const int p = thread_index();
+    const int parent = p < n_pixels ? forest[p] : NO_REGION;
+    int root = parent == NO_REGION ? -1 : p;
+    for (int up = parent; up >= 0; up = forest[up]) root = up;
+    if (parent >= 0 && parent != root) forest[p] = root;
+    const bool begins_run = __shfl_up_sync(ALL_LANES, root, 1) != root || lane_index() == 0;
+    int* first = firsts + (i64)blockIdx.y * n_pixels + root;
+    if (root >= 0 && begins_run && p < *(volatile int*)first) atomicMin(first, p);
+}
+
+// The first pixel of this thread's region, or -1.
+__device__ inline int first_pixel(const int* forests, const int* firsts, int n_pixels) {
+    const i64 map = (i64)blockIdx.y * n_pixels;
+    const int p = thread_index(), parent = p < n_pixels ? forests[map + p] : NO_REGION;
+    return parent == NO_REGION ? -1 : firsts[map + (parent < 0 ? p : parent)];
+}
+
+// Gives each first pixel its rank among those of its block, in labels, and counts them for each block.
+extern "C" __global__ void rank_firsts(const int* __restrict__ forests, const int* __restrict__ firsts,
+                                       int* __restrict__ ranks, int* __restrict__ block_counts, int n_pixels) {
+    __shared__ int scratch[32];
+    const bool is_first = first_pixel(forests, firsts, n_pixels) == thread_index();
+    int total = __syncthreads_count(is_first);
+    if (total) {
+        const int rank = block_offset(is_first, scratch, total);
+        if (is_first) ranks[(i64)blockIdx.y * n_pixels + thread_index()] = rank;
+    }
+    if (threadIdx.x == 0) block_counts[(i64)blockIdx.y * gridDim.x + blockIdx.x] = total;
+}
+
+// Replaces each entry of the forest by its region's number. block_starts is the running sum of block_counts from 0.
+extern "C" __global__ void number(int* forests, const int* __restrict__ firsts, const int* __restrict__ ranks,
+                                  const int* __restrict__ block_starts, int n_pixels, bool through_batch) {
+    if (thread_index() >= n_pixels) return;
+    const i64 map = (i64)blockIdx.y * n_pixels;
+    const int first = first_pixel(forests, firsts, n_pixels);
+    block_starts += (i64)blockIdx.y * gridDim.x;
+    forests[map + thread_index()] =
+        first < 0 ? -1 : block_starts[first / blockDim.x] + ranks[map + first] - (through_batch ? 0 : block_starts[0]);
+}
+
+// The grid is 1-D over the whole batch. One thread acts for each run within a warp.
+extern "C" __global__ void measure(const int* __restrict__ regions, int* __restrict__ sizes, int* __restrict__ firsts,
+                                   int n_pixels) {
+    const i64 p = thread_index();
+    const int region = p < n_pixels ? regions[p] : -1;
+    const bool begins = __shfl_up_sync(ALL_LANES, region, 1) != region || lane_index() == 0;
+    const u32 later = __ballot_sync(ALL_LANES, begins) >> lane_index() >> 1;
+    if (!begins || region < 0) return;
+    atomicAdd(&sizes[region], later ? __ffs(later) : 32 - lane_index());
+    if (p < *(volatile int*)&firsts[region]) atomicMin(&firsts[region], (int)p);
+}
+
+// Lists (row << 32 | column) and the value for each side of each border pair, in any order. With null keys it
+// only counts them.
+extern "C" __global__ void list_borders(const int* __restrict__ regions, const u16* __restrict__ values,
+                                        const int* __restrict__ columns, u64* __restrict__ keys,
+                                        u16* __restrict__ listed, u32* n_listed, int n_pixels, int width) {
+    __shared__ int scratch[32];
+    __shared__ u32 block_start;
+    regions += (i64)blockIdx.y * n_pixels;
+    const int p = thread_index(), own = p < n_pixels ? regions[p] : -1;
+    const int others[2] = {own >= 0 && (p + 1) % width ? regions[p + 1] : -1,
+                           own >= 0 && p + width < n_pixels ? regions[p + width] : -1};
+    int rows[4], found[4], n_found = 0, total;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+        const int other = others[j / 2];
+        const bool border = other >= 0 && other != own;
+        rows[j] = border ? columns[j % 2 ? other : own] : -1;
+        found[j] = border ? columns[j % 2 ? own : other] : -1;
+        n_found += rows[j] >= 0;
+    }
+    u32 place = block_offset(n_found, scratch, total);
+    if (threadIdx.x == 0) block_start = total ? atomicAdd(n_listed, (u32)total) : 0;
+    __syncthreads();
+    place += block_start;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+        if (!keys || rows[j] < 0) continue;
+        keys[place] = (u64)rows[j] << 32 | (u32)found[j];
+        listed[place++] = values[((i64)blockIdx.y * 2 + j / 2) * n_pixels + p];
+    }
+}
