@@ -26,7 +26,7 @@ count_digits(const u32* __restrict__ keys, int* __restrict__ counts, int length,
 
 // Without `values`, each key's value is its position. The tile is sorted in shared memory first, so that each
 // digit's items go out side by side.
-extern "C" __global__ void __launch_bounds__(DIGITS)
+extern "C" __global__ void __launch_bounds__(DIGITS, 3)
 scatter_digits(const u32* __restrict__ keys, const u32* __restrict__ values, const int* __restrict__ ends,
                u32* __restrict__ keys_out, u32* __restrict__ values_out, int length, int shift) {
     __shared__ int places[WARPS][DIGITS], to_output[DIGITS], scratch[32];

@@ -204,7 +204,7 @@ def fuse(
         votes = votes[votes > 0]
         if (strays := find_strays(backend, dense, votes)).any():
             dense, n_labels, votes = dense[backend.to_device(~strays)], n_labels[~strays], votes[~strays]
-        rules = Rules(votes, beta, level == "pixels")
+        rules = Rules(votes, beta, per_pixel=level == "pixels", may_iterate=True)
         working, (fused,) = fuse_batch(backend, dense[None], n_labels[None], rules, n_regions, to_gpu)
         labels = renumber(backend, working)[0]
         canvas = partial(Canvas, backend, labels.shape)

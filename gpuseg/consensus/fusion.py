@@ -12,7 +12,7 @@ from gpuseg.consensus.canvas import Canvas
 from gpuseg.consensus.connect import look_up
 from gpuseg.consensus.seeds import Seeds, choose_seeds, group_seeds
 from gpuseg.consensus.walk import BETA, adopt_islands, walk
-from gpuseg.metrics.information import normalised_information
+from gpuseg.metrics.information import nmi_from_entropies
 
 PAPER_SEEDS = 50
 MAX_SEEDS = 8192
@@ -27,6 +27,8 @@ class Rules:
     votes: np.ndarray
     beta: float = BETA
     per_pixel: bool = False
+    may_iterate: bool = False
+    """Whether a large graph may go to the iterative solver, which takes no batches."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Fused:
     def _walk_again(self, backend: Backend, n_groups: int) -> tuple[Atoms, Array, Array, Array]:
         atoms = find_atoms(backend, self._members(backend), self.rules.votes, self.rules.per_pixel)
         seeds = choose_seeds(backend, atoms, np.array([self.max_regions]))
-        probabilities, groups, cuts = _cut(backend, atoms, seeds, self.rules.beta, np.array([n_groups]))
+        probabilities, groups, cuts = _cut(backend, atoms, seeds, self.rules, np.array([n_groups]))
         return atoms, probabilities, groups, cuts[0]
 
 
@@ -98,7 +100,7 @@ def fuse_batch(
             _LADDER[: np.searchsorted(_LADDER, n_seeds.max()) + 1] if n_regions is None else [1, n_regions]
         )
         ladder = np.array(rungs)[::-1].copy()
-        cuts = _cut(backend, atoms, seeds, rules.beta, ladder)[2]
+        cuts = _cut(backend, atoms, seeds, rules, ladder)[2]
         scores = _score(backend, atoms, cuts, n_seeds, n_labels)
         # Eq. 2, with ties going to the fewest regions.
         best = (
@@ -136,10 +138,10 @@ def _seeds_wanted(n_atoms: np.ndarray, n_labels: np.ndarray, n_regions: int | No
 
 
 def _cut(
-    backend: Backend, atoms: Atoms, seeds: Seeds, beta: float, ladder: np.ndarray
+    backend: Backend, atoms: Atoms, seeds: Seeds, rules: Rules, ladder: np.ndarray
 ) -> tuple[Array, Array, Array]:
     """Probabilities are linear in the seeds, so one walk serves every number of groups."""
-    probabilities = walk(backend, atoms, seeds, beta)
+    probabilities = walk(backend, atoms, seeds, rules.beta, rules.may_iterate)
     groups = backend.to_device(group_seeds(backend, atoms, seeds, ladder))
     adopt_islands(backend, atoms, seeds, probabilities)
     return probabilities, groups, winners(backend, probabilities, atoms.owners, groups)
@@ -156,5 +158,5 @@ def _score(
     sums = backend.to_host(overlap_sums(backend, cuts, atoms.sizes, signatures, atoms.starts, shapes))
     # Entropies times the number of pixels, which cancels.
     joint = (sums[:, -1:, -1:] - sums) / ENTROPY_UNIT
-    scores = normalised_information(joint[:, -1:], joint[:, :-1, -1:], joint[:, :-1])
+    scores = nmi_from_entropies(np, joint[:, -1:], joint[:, :-1, -1:], joint[:, :-1])
     return (scores * atoms.votes[:, None]).sum(axis=1) / atoms.votes.sum()

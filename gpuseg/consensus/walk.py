@@ -9,6 +9,7 @@ from gpuseg.consensus.atoms import Atoms
 from gpuseg.consensus.seeds import Seeds
 
 BETA = 30
+_NODES_PER_SEED = 2000
 
 
 def atom_graph(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float) -> Graph:
@@ -23,14 +24,21 @@ def atom_graph(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float) -> Gra
     )
 
 
-def walk(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float = BETA) -> Array:
+def walk(
+    backend: Backend, atoms: Atoms, seeds: Seeds, beta: float = BETA, may_iterate: bool = False
+) -> Array:
     """(n_atoms, n_seeds) float32: the chance that a walk from each atom reaches each seed first.
 
     Atoms that no data cuts off from every seed get zeros.
     """
-    probabilities = absorption(
-        backend, atom_graph(backend, atoms, seeds, beta), atoms.starts, seeds.sizes.shape[1]
-    )
+    graph, n_seeds = atom_graph(backend, atoms, seeds, beta), seeds.sizes.shape[1]
+    # Elimination's time grows with the graph's fill, and that of conjugate gradients with the seeds.
+    if may_iterate and int((seeds.of_atom < 0).sum()) > _NODES_PER_SEED * n_seeds:
+        from gpuseg.ops.walker import solve
+
+        probabilities = solve(backend, graph, n_seeds)
+    else:
+        probabilities = absorption(backend, graph, atoms.starts, n_seeds)
     seeded = backend.xp.flatnonzero(seeds.of_atom >= 0)
     probabilities[seeded, seeds.of_atom[seeded]] = 1
     return probabilities
