@@ -1,7 +1,7 @@
 """Finding image files in folders."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf"})
@@ -26,22 +26,39 @@ LABEL_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
 EXTRAS = ("overlay", "confidence", "boundaries", "probabilities")
 """The outputs that go beside the labels, each in a folder of its name."""
 
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_CLUTTER = frozenset(
+    {
+        "thumbs.db",
+        "desktop.ini",
+        "__macosx",
+        "@eadir",
+        "$recycle.bin",
+        "system volume information",
+        "lost+found",
+    }
+)
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden, or is one that an operating system leaves behind."""
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def is_image_name(name: str, suffixes: Collection[str] = IMAGE_SUFFIXES) -> bool:
-    """Whether a file name is that of an image, and not of clutter such as ``._a.jpg`` or ``Thumbs.db``."""
-    return not name.startswith(".") and name[name.rfind(".") :].lower() in suffixes
+    """Whether a file name is that of an image, and not of clutter such as ``._a.jpg``."""
+    return name[name.rfind(".") :].lower() in suffixes and not is_clutter(name)
 
 
 def walk_folders(
     root: str | os.PathLike[str],
     suffixes: Collection[str] = IMAGE_SUFFIXES,
     skip: Iterable[str | os.PathLike[str]] = (),
+    onerror: Callable[[OSError], object] | None = None,
 ) -> Iterator[tuple[Path, list[str]]]:
     """Each folder from ``root`` down that holds images, with their names; lazily, and in sorted order.
 
-    Hidden folders, links that lead back up, and the folders in ``skip`` are not entered.
+    Hidden folders, links that lead back up, and the folders in ``skip`` are not entered. A folder that cannot
+    be listed raises, or is reported to ``onerror``.
     """
     skipped = {os.path.realpath(folder) for folder in skip}
     waiting: list[tuple[Path, tuple[str, ...]]] = [(Path(root), ())]
@@ -50,19 +67,32 @@ def walk_folders(
         real = os.path.realpath(folder)
         if above and (real in above or real in skipped):
             continue
-        names, children = [], []
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_dir():
-                    if not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS:
-                        children.append(entry.name)
-                # A broken link is listed, so that it is named as a failure. A pipe would block its reader.
-                elif is_image_name(entry.name, suffixes) and (entry.is_file() or not os.path.exists(entry)):
-                    names.append(entry.name)
-        waiting.extend((folder / name, (*above, real)) for name in sorted(children, reverse=True))
+        try:
+            names, children = _list_folder(folder, suffixes)
+        except OSError as error:
+            if onerror is None:
+                raise
+            onerror(error)
+            continue
+        waiting.extend((folder / name, (*above, real)) for name in reversed(children))
         if names:
-            names.sort()
             yield folder, names
+
+
+def _list_folder(folder: Path, suffixes: Collection[str]) -> tuple[list[str], list[str]]:
+    """The sorted names of the images in a folder, and of its subfolders."""
+    names, children = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            # A broken link is listed, so that it is named as a failure. A pipe would block its reader.
+            broken = entry.is_symlink() and not os.path.exists(entry)
+            if broken or entry.is_file():
+                if is_image_name(entry.name, suffixes):
+                    names.append(entry.name)
+            elif entry.is_dir() and not is_clutter(entry.name):
+                children.append(entry.name)
+    names.sort()
+    return names, sorted(children)
 
 
 def find_files(

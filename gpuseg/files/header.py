@@ -15,7 +15,9 @@ MAX_BYTES = 1 << 33
 MAX_STREAMED_PIXELS = 1 << 36
 """Pixels of a TIFF or .npy file, which can be read a window at a time."""
 
-INCH = 2  # TIFF's ResolutionUnit
+INCH, CENTIMETRE = 2, 3  # TIFF's ResolutionUnit
+GDAL_NODATA = 42113
+CHANNEL_AXES = "CSE"  # tifffile's letters for channel, sample and wavelength
 
 
 class Refusal(ValueError):

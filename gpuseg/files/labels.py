@@ -31,6 +31,7 @@ class LabelFile:
     """The palette index of each pixel, for a palette file that gpuseg did not write."""
     palette: dict[int, int] | None = None
     """The packed colour of each of those indices that occurs."""
+    bilevel: bool = False
     alternatives: bool = False
     """Whether the planes are several segmentations of one image, as in a BSDS .mat file."""
 
@@ -103,10 +104,12 @@ def decode_labels(path: PathLike) -> LabelFile:
         header = Header(maps.shape[1], maps.shape[2], planes=(len(maps),), plane_axes="I")
         return LabelFile(maps, header, regions=True, alternatives=True)
     with open_raster(path) as raster, blaming(path):
-        file = _decode(raster)
         note = read_note(path)
         if note is not None and note.get("kind") == "labels":
-            file = _as_written(file, note)
+            raster.nodata = None  # The note says it, and -1 may be an id.
+            file = _as_written(_decode(raster), note)
+        else:
+            file = _decode(raster)
     if file.colours and all_grey(file.values[..., :1, :]) and all_grey(distinct(file.values)):
         return replace(file, values=file.values // GREY, colours=False)  # -1 stays -1.
     return file
@@ -148,7 +151,9 @@ def _decode(raster: Raster) -> LabelFile:
     valid = ~missing.reshape(shape) if missing.any() else None
     if valid is not None:
         values[~valid] = -1
-    return LabelFile(values, header, valid, colours, indices=indices, palette=palette)
+    return LabelFile(
+        values, header, valid, colours, indices=indices, palette=palette, bilevel=header.dtype == bool
+    )
 
 
 def _equal_bands(samples: np.ndarray) -> bool:
@@ -197,8 +202,8 @@ def _as_written(file: LabelFile, note: dict[str, Any]) -> LabelFile:
             return file
         meant = np.array([known[colour] for colour in meant.tolist()])
     missing = meant == note["nodata"]
-    if note["nodata"] is None or not regions or file.valid is not None:
-        missing |= (stored == -1) & (file.valid is not None)
+    if file.valid is not None and form != "numbers":
+        missing |= stored == -1
     if "table" in note:
         meant = np.array(note["table"], np.int64)[np.where(missing, 0, meant)]
     meant[missing] = 0 if regions else -1

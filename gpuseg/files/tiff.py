@@ -10,15 +10,13 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from gpuseg.files.header import Calibration, Header, Refusal, check_decoding
+from gpuseg.files.header import CHANNEL_AXES, GDAL_NODATA, Calibration, Header, Refusal, check_decoding
 from gpuseg.files.raster import Raster, check_length, map_array, upright
 from gpuseg.files.tiff_segments import SegmentReader
 
-GDAL_NODATA = 42113
 _GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
 _ORIENTATION = 274
 _JPEG = (6, 7, 33007, 34892)
-_CHANNEL_AXES = "CSE"  # Channel, sample and wavelength.
 _IMAGEJ_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin")
 
 # What tifffile logs about a damaged file is raised here as an error, so it need not be printed as well.
@@ -43,11 +41,11 @@ class TiffRaster(Raster):
             raise Refusal(f"{page.bitspersample}-bit samples of format {page.sampleformat} are not supported")
         self._axes = axes = _axes(first)
         sizes = list(zip(axes, first.shape, strict=True))
-        planes = [(axis, size) for axis, size in sizes if axis not in "YX" + _CHANNEL_AXES]
+        planes = [(axis, size) for axis, size in sizes if axis not in "YX" + CHANNEL_AXES]
         self._inner_planes = tuple(size for _, size in planes)
         if len(self._series) > 1:
             planes.insert(0, ("I", len(self._series)))
-        channels = math.prod(size for axis, size in sizes if axis in _CHANNEL_AXES)
+        channels = math.prod(size for axis, size in sizes if axis in CHANNEL_AXES)
 
         geotags = tuple(_copy(tag) for tag in page.tags if tag.code in _GEOTAGS)
         self.orientation = 1 if geotags else page.tags.valueof(_ORIENTATION, 1)  # GIS programs ignore it.
@@ -110,7 +108,7 @@ class TiffRaster(Raster):
         which, plane = divmod(plane, math.prod(self._inner_planes))
         series, axes = self._series[which], self._axes
         position = iter(np.unravel_index(plane, self._inner_planes))
-        spans = {"Y": rows, "X": columns} | dict.fromkeys(_CHANNEL_AXES, slice(None))
+        spans = {"Y": rows, "X": columns} | dict.fromkeys(CHANNEL_AXES, slice(None))
         key = tuple(spans[axis] if axis in spans else int(next(position)) for axis in axes)
         if series.dataoffset is None and self._paged:
             # A sheet is one (Y, X, samples) layer of one page.
@@ -180,7 +178,7 @@ def _follows_pages(series: Any, axes: str) -> bool:
     _, _, height, width, samples = series.keyframe.shaped
     start = axes.index("Y")
     tail = series.shape[start:]
-    plain = axes[start + 1 : start + 2] == "X" and all(axis in _CHANNEL_AXES for axis in axes[start + 2 :])
+    plain = axes[start + 1 : start + 2] == "X" and all(axis in CHANNEL_AXES for axis in axes[start + 2 :])
     return plain and (*tail[:2], math.prod(tail[2:])) == (height, width, samples)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.files.header import Refusal, check_decoding
+from gpuseg.files.header import CHANNEL_AXES, Refusal, check_decoding
 
 _CACHE_BYTES = 256 << 20
 
@@ -88,7 +88,7 @@ class SegmentReader:
 def _channel_sheets(series: Any) -> int:
     """The number of sheets that the channels of one plane are spread over."""
     leading = zip(series.axes.partition("Y")[0], series.shape, strict=False)
-    return math.prod(size for axis, size in leading if axis in "CSE")
+    return math.prod(size for axis, size in leading if axis in CHANNEL_AXES)
 
 
 def _overlap(span: slice, start: int, length: int) -> tuple[slice, slice]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuseg.backends import Device
 from gpuseg.metrics.contingency import Ignore, Table, encode, tabulate
-from gpuseg.metrics.information import nmi_from_entropies
+from gpuseg.metrics.information import normalised_information
 
 
 class RegionScores(NamedTuple):
@@ -174,7 +174,7 @@ class _Overlaps:
         self.row_sizes = xp.bincount(self.rows, self.counts)
         self.column_sizes = xp.bincount(self.columns, self.counts)
 
-    def entropies(self) -> list[np.float64]:
+    def entropies(self) -> list[Any]:
         """Of the labels, of the truth and of both, in bits."""
         parts = (self.row_sizes, self.column_sizes, self.counts)
         sums = ((sizes * self.xp.log2(self.area / self.xp.maximum(sizes, 1.0))).sum() for sizes in parts)
@@ -196,7 +196,7 @@ def _mean(
 
 
 def _nmi(table: _Overlaps) -> float:
-    return float(nmi_from_entropies(np, *table.entropies()))
+    return float(normalised_information(*table.entropies()))
 
 
 def _vi(table: _Overlaps) -> float:

@@ -1,0 +1,246 @@
+"""Reading a set of masks so that one class has one value in all of them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuseg.backends.threads import thread_map
+from gpuseg.files.blending import blended_values
+from gpuseg.files.labels import LabelFile, by_index, decode_labels, shared_colour
+from gpuseg.files.legend import GREY, Legend, distinct, translate
+from gpuseg.files.raster import PathLike
+
+
+class Ignored(NamedTuple):
+    """One ``--ignore`` value."""
+
+    text: str
+    value: int
+    is_colour: bool
+
+
+def parse_ignore(texts: Iterable[str | int]) -> list[Ignored]:
+    """Numbers and colours as users type them. ``none`` adds nothing."""
+    parsed = []
+    for text in (str(text).strip() for text in texts):
+        if re.fullmatch(r"[-+]?[0-9]{1,18}", text):
+            parsed.append(Ignored(text, int(text), False))
+        elif colour := re.fullmatch(r"(?:#|0x)?([0-9a-f]{6})", text, re.IGNORECASE):
+            parsed.append(Ignored(text, int(colour[1], 16), True))
+        elif text.lower() != "none":
+            raise ValueError(
+                f"--ignore is {text!r}; pass one number, one colour such as '#9B9B9B', or none, "
+                "and repeat the option for more"
+            )
+    return parsed
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What one mask holds."""
+
+    path: Path
+    values: np.ndarray
+    colours: bool
+    palette: dict[int, int] | None
+    bilevel: bool
+    like_scribbles: bool
+
+
+class MaskSet:
+    """Masks that are read together, each as numbers or all as colours, with unlabelled pixels as -1.
+
+    Every mask is read once here. ``ignore`` holds the texts of ``--ignore``, or is None if it was not given.
+    With ``keep_going``, a mask that cannot be used is put in ``failures`` instead of raising.
+    """
+
+    def __init__(
+        self,
+        paths: Iterable[PathLike],
+        ignore: Iterable[str | int] | None = None,
+        threads: int = 1,
+        keep_going: bool = False,
+    ) -> None:
+        ignored = parse_ignore(ignore or ())
+        self.notes: list[str] = []
+        self.failures: dict[Path, str] = {}
+        self._keep_going = keep_going
+        self._surveys = surveys = [s for s in thread_map(self._survey, list(map(Path, paths)), threads) if s]
+        if ignore is None and (sparse := next((s for s in surveys if s.like_scribbles), None)):
+            zero = "0" if sparse.palette is None or sparse.palette.get(0) == 0 else "'#000000'"
+            raise ValueError(
+                f"{sparse.path}: over 90% of the mask is 0, as with scribbles; pass --ignore {zero} "
+                "if 0 means unlabelled, or --ignore none if it is a class"
+            )
+        self._colours = any(survey.colours for survey in surveys)
+        # A 1-bit file does not say whether its white is 1 or 255; the other masks do.
+        others = _union(survey.values for survey in surveys if not survey.bilevel)
+        self._white = 255 if self._colours or (255 in others and 1 not in others) else 1
+        self._index_colours: dict[int, set[int]] = defaultdict(set)
+        for survey in surveys:
+            for index, colour in (survey.palette or {}).items():
+                self._index_colours[index].add(colour)
+        self._by_index = False
+        self._painted = _union(survey.values for survey in surveys if survey.colours)
+        self._ignored_indices: set[int] = set()
+        self._ignored_values: set[int] = set()
+        held = self._held()
+        for one in ignored:
+            self._ignore(one, held)
+        self._part_shared_colours(ignored)
+        classes = np.setdiff1d(self._held(), self.ignored)
+        self.legend = Legend(tuple(classes.tolist()), self._colours)
+
+    @property
+    def ignored(self) -> list[int]:
+        """The values, in the terms of this set, that ``ignore`` turned out to mean."""
+        return sorted(self._ignored_values)
+
+    def read(self, path: PathLike) -> np.ndarray:
+        """One of the masks, with -1 where it is ignored or has no data."""
+        return self.load(path).values
+
+    def load(self, path: PathLike) -> LabelFile:
+        """As :meth:`read`, with the file's header."""
+        file = decode_labels(path)
+        values = self.conform(file)
+        if file.indices is not None:
+            for index in self._ignored_indices:
+                values[file.indices == index] = -1
+        for value in self._ignored_values:
+            values[values == value] = -1
+        return replace(file, values=np.maximum(values, -1, out=values))
+
+    def conform(self, file: LabelFile) -> np.ndarray:
+        """The values of any label file, such as a prediction, in the terms of this set where that is certain."""
+        if self._by_index and file.indices is not None:
+            return by_index(file)
+        if file.bilevel:
+            file = replace(file, values=file.values * self._white)
+        if self._colours and not file.colours and not file.regions:
+            found = distinct(file.values)
+            colours = self._as_colours(found[found >= 0], file.palette is not None)
+            if colours is not None:
+                return translate(file.values, found, np.concatenate([found[found < 0], colours]))
+        return file.values
+
+    def _survey(self, path: Path) -> _Survey | None:
+        try:
+            file = decode_labels(path)
+            values = distinct(file.values)
+            for plane in [] if file.regions else file.maps:
+                if count := blended_values(plane, distinct(plane), file.colours):
+                    raise ValueError(
+                        f"{path}: {count:,} of the mask's {len(values):,} values are blends along edges, as left "
+                        "by anti-aliasing, smooth resizing or JPEG compression; draw with hard edges, resize by "
+                        "nearest neighbour and save as PNG"
+                    )
+        except (ValueError, OSError) as error:
+            if not self._keep_going:
+                raise
+            self.failures[path] = str(error)
+            return None
+        values = values[values >= 0]
+        sparse = (
+            len(values) > 2 and not file.regions and np.count_nonzero(file.values) < 0.1 * file.values.size
+        )
+        return _Survey(path, values, file.colours, file.palette, file.bilevel, bool(sparse))
+
+    def _held(self) -> np.ndarray:
+        """Every value of the set."""
+        return _union(map(self._values_of, self._surveys))
+
+    def _values_of(self, survey: _Survey) -> np.ndarray:
+        if survey.palette is not None:
+            kept = {i: colour for i, colour in survey.palette.items() if i not in self._ignored_indices}
+            colours = np.array([*kept.values()], np.int64)
+            return (
+                np.array([*kept], np.int64) if self._by_index else colours // (1 if self._colours else GREY)
+            )
+        values = survey.values * self._white if survey.bilevel else survey.values
+        if survey.colours or not self._colours:
+            return values
+        shown = self._as_colours(values, painted=False)
+        if shown is None:
+            example = next(other.path for other in self._surveys if other.colours)
+            raise ValueError(
+                f"{survey.path} holds numbers but {example} holds colours, and it is not clear which colour "
+                "each number is; save all masks in one form"
+            )
+        return shown
+
+    def _as_colours(self, values: np.ndarray, painted: bool) -> np.ndarray | None:
+        """The colours of a grey file among coloured ones: its greys, unless its values are palette indices."""
+        if values.max(initial=0) > 255:
+            return None
+        greys = values.astype(np.int32) * GREY
+        if painted or np.isin(greys, self._painted).all():
+            return greys
+        options = [self._index_colours.get(value, set()) for value in values.tolist()]
+        if all(len(colours) == 1 for colours in options):
+            return np.array([min(colours) for colours in options], np.int32)
+        # Nobody paints in greys this dark: they are class numbers.
+        return None if ((values > 0) & (values < 32)).any() else greys
+
+    def _ignore(self, one: Ignored, held: np.ndarray) -> None:
+        """Find what an ignored value stands for: a palette index, a colour, a grey or a number."""
+        text, value, is_colour = one
+        if is_colour:
+            meant = [value] if self._colours else [value // GREY] if value % GREY == 0 else []
+        else:
+            meant = [value, value * GREY] if self._colours and 0 <= value < 256 else [value]
+        meant = [candidate for candidate in meant if (held == candidate).any()]
+        colours = sorted(self._index_colours.get(value, ()))
+        if is_colour or not colours or (meant and not self._colours):
+            self._ignored_values.update(meant[-1:])
+            if not meant and value >= 0:
+                self.notes.append(f"no mask holds the ignored value {text}")
+            return
+        if len(colours) > 1:
+            raise ValueError(
+                f"--ignore {text} is ambiguous: that palette index is #{colours[0]:06X} in one mask and "
+                f"#{colours[1]:06X} in another; name the colour instead, as in --ignore '#{colours[0]:06X}'"
+            )
+        self._ignored_indices.add(value)
+        self.notes.append(f"--ignore {text} is the palette index of #{colours[0]:06X}")
+        # Masks with another palette, or none, show the same class by its colour.
+        palettes = [survey.palette for survey in self._surveys if survey.palette]
+        rivals = {i for palette in palettes for i, colour in palette.items() if colour == colours[0]}
+        steady = all(len(self._index_colours[index]) == 1 for index in rivals)
+        if not (steady and rivals - self._ignored_indices):
+            self._ignored_values.add(colours[0] // (1 if self._colours else GREY))
+
+    def _part_shared_colours(self, ignored: list[Ignored]) -> None:
+        """Read by index if two classes would otherwise merge, provided that indices keep their meaning."""
+        unused = {value * (1 if self._colours else GREY) for value in self._ignored_values}
+        for survey in self._surveys:
+            entries = (survey.palette or {}).items()
+            clash = shared_colour(
+                {i: c for i, c in entries if i not in self._ignored_indices and c not in unused}
+            )
+            if clash is None:
+                continue
+            steady = all(len(colours) == 1 for colours in self._index_colours.values())
+            if not steady or any(other.colours and other.palette is None for other in self._surveys):
+                raise ValueError(
+                    f"{survey.path}: {clash}, so their classes would merge; give each class its own colour, "
+                    "or leave one out with --ignore INDEX"
+                )
+            self.notes.append(
+                f"{survey.path}: {clash}, so the classes are the palette indices, not the colours"
+            )
+            self._by_index, self._colours = True, False
+            self._ignored_values = self._ignored_indices | {one.value for one in ignored if not one.is_colour}
+            self._ignored_values |= {
+                index for index, colours in self._index_colours.items() if colours <= unused
+            }
+            return
+
+
+def _union(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return np.unique(np.concatenate([np.empty(0, np.int64), *arrays]))
