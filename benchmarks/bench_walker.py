@@ -1,0 +1,149 @@
+"""The random walker against its peers at equal accuracy: probabilities within 1e-4 of the exact ones.
+
+Each iterative peer is timed at the loosest power of ten, as its tolerance, that reaches this accuracy. If the
+time allowed runs out first, its last try is recorded with ``accurate`` false, and is a lower bound.
+"""
+
+import time
+import tracemalloc
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+import gpuseg
+from benchmarks.harness import Suite, make_image
+
+_TASK = "random_walker"
+_ACCURACY = 1e-4
+_TOLERANCES = [10.0**-exponent for exponent in range(4, 15)]
+
+Solver = Callable[[float], Any]
+
+
+def _volume(side: int) -> np.ndarray:
+    """Two phases of blobs under noise, as in tomography."""
+    rng = np.random.default_rng(0)
+    blobs = ndimage.gaussian_filter(rng.standard_normal((side,) * 3), 3) > 0
+    return blobs + 0.15 * rng.standard_normal(blobs.shape)
+
+
+def _seeds(shape: tuple[int, ...], n_labels: int) -> np.ndarray:
+    """Two dabs, five pixels wide, for each label."""
+    rng, labels = np.random.default_rng(0), np.zeros(shape, np.int32)
+    for index in range(2 * n_labels):
+        labels[tuple(slice(corner, corner + 5) for corner in rng.integers(np.subtract(shape, 4)))] = (
+            index % n_labels + 1
+        )
+    return labels
+
+
+def _cases(suite: Suite) -> Iterator[tuple[str, np.ndarray, int, bool]]:
+    """The name, the data, the number of labels, and whether the peers run too."""
+    for name, shape, kind in suite.cases():
+        is_large = shape[0] > 1000
+        if suite.on_gpu or not (is_large and suite.quick):
+            yield name, make_image(kind, shape), 2, not is_large and (kind == "photo" or not suite.quick)
+    yield "photo 481x321", make_image("photo", (321, 481)), 8, not (suite.quick and suite.on_gpu)
+    for name, data in (
+        ("photo 2048x2048", make_image("photo", (2048, 2048))),
+        ("volume 128^3", _volume(128)),
+    ):
+        for n_labels in (2, 8):
+            yield name, data, n_labels, not suite.quick
+
+
+def _cupyx_cg(suite: Suite, data: Any, labels: Any) -> Solver:
+    """Jacobi-preconditioned ``cg``, label by label, on a system that is built outside the timing."""
+    xp, sparse = suite.peer("cupy"), suite.peer("cupyx.scipy.sparse")
+    cg = suite.peer("cupyx.scipy.sparse.linalg").cg
+    image = (data / 255 if data.dtype == np.uint8 else data).reshape(*labels.shape, -1)
+    rate = -130 / (10 * float(image.std()) * image.shape[-1] ** 0.5)
+    pixels, axes = xp.arange(labels.size).reshape(labels.shape), range(labels.ndim)
+    squares = xp.concatenate([(xp.diff(image, axis=axis) ** 2).sum(axis=-1).ravel() for axis in axes])
+    ends = tuple(
+        xp.concatenate([pixels.take(xp.arange(labels.shape[axis] - 1) + end, axis).ravel() for axis in axes])
+        for end in (0, 1)
+    )
+    weights = sparse.csr_matrix((xp.exp(rate * squares) + 1e-10, ends), shape=(labels.size,) * 2)
+    free = xp.flatnonzero(labels == 0)
+    rows = (weights + weights.T).tocsr()[free]
+    diagonal = rows @ xp.ones(labels.size)
+    matrix, jacobi = (sparse.diags(diagonal) - rows[:, free]).tocsr(), sparse.diags(1 / diagonal).tocsr()
+    planes = xp.stack([labels.ravel() == label + 1 for label in range(int(labels.max()))]).astype(float)
+    loads = [rows @ plane for plane in planes]
+
+    def solve(tolerance: float) -> Any:
+        for plane, load in zip(planes, loads, strict=True):
+            plane[free] = cg(matrix, load, rtol=tolerance, M=jacobi)[0]
+        return planes.reshape(-1, *labels.shape)
+
+    return solve
+
+
+def _peers(suite: Suite, data: Any, labels: Any, options: dict[str, Any]) -> Iterator[tuple[str, Solver]]:
+    def mode(module: Any, name: str) -> Solver:
+        return lambda tolerance: module.random_walker(data, labels, mode=name, tol=tolerance, **options)
+
+    if suite.on_gpu:
+        if cucim := suite.peer("cucim.skimage.segmentation"):
+            yield "cuCIM", mode(cucim, "cg_j")
+        yield "cupyx cg", _cupyx_cg(suite, data, labels)
+    elif skimage := suite.peer("skimage.segmentation"):
+        if labels.size < 10**6:  # Above that its factors take minutes and gigabytes.
+            yield "scikit-image bf", mode(skimage, "bf")
+        if suite.peer("pyamg"):
+            yield "scikit-image cg_mg", mode(skimage, "cg_mg")
+        if labels.size < 10**5 or labels.ndim == 3:  # On larger planes it needs many thousands of iterations.
+            yield "scikit-image cg_j", mode(skimage, "cg_j")
+
+
+def _time_peer(suite: Suite, case: str, tool: str, solve: Solver, reference: Any) -> None:
+    deadline = time.perf_counter() + (3 if suite.quick and suite.on_gpu else 10 if suite.quick else 120)
+    for tolerance in _TOLERANCES:
+        start = time.perf_counter()
+        error = float(abs(solve(tolerance) - reference).max())
+        seconds = time.perf_counter() - start
+        if error <= _ACCURACY or start + 2 * seconds > deadline:
+            break
+    figures = {"tolerance": tolerance, "error": error, "accurate": error <= _ACCURACY}
+    if seconds > 0.5:
+        suite.record(_TASK, case, tool, seconds=seconds, **figures)
+    else:
+        suite.time(_TASK, case, tool, partial(solve, tolerance), **figures)
+
+
+def _peak_bytes(call: Callable[[], Any]) -> int:
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def run(suite: Suite) -> None:
+    for name, data, n_labels, with_peers in _cases(suite):
+        case, is_colour = f"{name}, {n_labels} labels", data.dtype == np.uint8
+        labels = _seeds(data.shape[:2] if is_colour else data.shape, n_labels)
+        options = {"return_full_prob": True, "channel_axis": -1 if is_colour else None}
+        on_cpu = partial(gpuseg.random_walker, data, labels, device="cpu", threads=suite.threads, **options)
+        place = suite.peer("cupy").asarray if suite.on_gpu else np.asarray  # As the GPU peers take them.
+        data, labels = place(data), place(labels)
+        ours = partial(gpuseg.random_walker, data, labels, **suite.options, **options)
+
+        # The direct solver's row shows how far this reference is from an independent exact answer.
+        with_cpu = suite.on_gpu and not (suite.quick and labels.size > 10**6)
+        reference = place(on_cpu(tol=0)) if with_cpu else ours(tol=0)
+        error = float(abs(ours() - reference).max())
+        assert error <= _ACCURACY, f"{case}: off by {error}"
+        memory = {} if suite.on_gpu or suite.quick else {"bytes_per_pixel": _peak_bytes(ours) / labels.size}
+        suite.time(_TASK, case, "gpuseg", ours, error=error, **memory)
+        if with_cpu:
+            suite.time(_TASK, case, "gpuseg cpu", on_cpu)
+        if with_peers and not name.startswith("flat"):  # The peers divide by a flat image's zero spread.
+            with warnings.catch_warnings(action="ignore"):
+                for tool, solve in _peers(suite, data, labels, options):
+                    _time_peer(suite, case, tool, solve, reference)
