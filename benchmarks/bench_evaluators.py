@@ -1,7 +1,7 @@
 """The tree and RBF evaluators against the predictors of LightGBM, XGBoost and scikit-learn.
 
-The models are trained here on generated features, in about the shape that the classifier gives them. Each tool
-gets its preferred layout, on its own device. A missing booster is replaced by a random forest of that shape.
+The models are trained here on generated features, in about the shape that the classifier gives them. Each
+tool gets its preferred layout, on its own device. Without LightGBM, random trees stand in for its own.
 """
 
 from collections.abc import Callable

@@ -2,17 +2,23 @@
 
 They are LLVM's generic vectors, which it splits or widens to suit any processor. Operators work lane by lane,
 and a scalar operand is cast to the vector's type. Lane counts must be constants.
+
+Numba's cache does not watch this file: after editing it, delete the ``__pycache__`` beside it.
 """
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
+Vector: TypeAlias = Any
+"""A vector in compiled code."""
+
+intrinsic: Any = extending.intrinsic  # Callers pass no typing context, which its annotations do not know.
 _INT = ir.IntType(32)
 _AVX2_SHUFFLES = {
     (types.int8, 16, types.int8, 32): "llvm.x86.avx2.pshuf.b",
@@ -20,15 +26,15 @@ _AVX2_SHUFFLES = {
 }
 
 
-class Vector(types.Type):
+class _VectorType(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
-@register_model(Vector)
+@register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
@@ -37,16 +43,16 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(order)), order))
 
 
-def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+def _spread(context: Any, builder: Any, value: Any, given: Any, vector: _VectorType) -> Any:
     """``value`` itself if it is a vector, else in every lane."""
-    if isinstance(given, Vector):
+    if isinstance(given, _VectorType):
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     first = builder.insert_element(empty, context.cast(builder, value, given, vector.dtype), _INT(0))
     return _shuffle(builder, first, empty, [0] * vector.lanes)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: _VectorType) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     index = context.cast(builder, args[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [index]), context.get_value_type(vector).as_pointer())
@@ -60,20 +66,20 @@ def _call(builder: Any, name: str, *args: Any) -> Any:
 
 def _lanewise(operands: tuple, emit: Callable[..., Any], result: Any = None) -> Any:
     """The signature and code of ``emit(builder, is_float, *values)``, with the scalars spread."""
-    vectors = [kind for kind in operands if isinstance(kind, Vector)]
+    vectors = [kind for kind in operands if isinstance(kind, _VectorType)]
     vector = next((kind for kind in vectors if kind.dtype != types.boolean), vectors[0])
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = [_spread(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
         return emit(builder, isinstance(vector.dtype, types.Float), *values)
 
-    return Vector(result or vector.dtype, vector.lanes)(*operands), generate
+    return _VectorType(result or vector.dtype, vector.lanes)(*operands), generate
 
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """``array.flat[index : index + lanes]`` of a C-contiguous array, unchecked."""
-    vector = Vector(array.dtype, lanes.literal_value)
+    vector = _VectorType(array.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature, args, vector)
@@ -102,7 +108,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """``value`` in every lane."""
-    vector = Vector(value, lanes.literal_value)
+    vector = _VectorType(value, lanes.literal_value)
     return vector(value, lanes), lambda context, builder, _, args: _spread(
         context, builder, args[0], value, vector
     )
@@ -123,7 +129,7 @@ def where(_: Any, condition: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def view(_: Any, vector: Any, dtype: Any) -> Any:
     """The same bits as lanes of another type."""
-    result = Vector(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
+    result = _VectorType(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
     return result(vector, dtype), lambda context, builder, _, args: builder.bitcast(
         args[0], context.get_value_type(result)
     )
@@ -132,7 +138,7 @@ def view(_: Any, vector: Any, dtype: Any) -> Any:
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """Floats widened or integers truncated to ``dtype``."""
-    result = Vector(dtype.dtype, vector.lanes)
+    result = _VectorType(dtype.dtype, vector.lanes)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         cast = builder.fpext if isinstance(result.dtype, types.Float) else builder.trunc
@@ -144,7 +150,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 @intrinsic
 def take(_: Any, table: Any, indices: Any) -> Any:
     """``table[indices]``, of two vectors. The indices must fit."""
-    result = Vector(table.dtype, indices.lanes)
+    result = _VectorType(table.dtype, indices.lanes)
     shuffle = _AVX2_SHUFFLES.get((table.dtype, table.lanes, indices.dtype, indices.lanes))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -181,7 +187,9 @@ def _define(function: Callable[..., Any], emit: Callable[..., Any], result: Any 
 
     @overload(function)
     def choose(a, b):  # type: ignore[no-untyped-def]  # Numba wants the lambda's very signature.
-        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) or isinstance(b, Vector) else None
+        return (
+            (lambda a, b: apply(a, b)) if isinstance(a, _VectorType) or isinstance(b, _VectorType) else None
+        )
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
