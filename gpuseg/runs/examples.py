@@ -1,0 +1,55 @@
+"""Image and mask files as training examples, read only when they are asked for."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuseg.files.images import open_image
+from gpuseg.files.masks import MaskSet
+
+
+class Examples:
+    """One example for each plane of each pair of files: ``images[i]``, ``masks[i]`` and ``paths[i]``."""
+
+    def __init__(self, pairs: Sequence[tuple[Path, Path]], masks: MaskSet) -> None:
+        self.paths: list[tuple[Path, Path]] = []
+        self._planes: list[int] = []
+        self._headers = {}
+        for pair in pairs:
+            with open_image(pair[0]) as image:
+                self._headers[pair[0]] = image.header
+                self.paths += [pair] * image.header.n_planes
+                self._planes += range(image.header.n_planes)
+        self._read_masks = functools.lru_cache(maxsize=1)(masks.read)
+        self.images = _Lazy(self._image, len(self.paths))
+        self.masks = _Lazy(self._mask, len(self.paths))
+
+    def _image(self, index: int) -> np.ndarray:
+        with open_image(self.paths[index][0]) as image:
+            return image.read(self._planes[index])
+
+    def _mask(self, index: int) -> np.ndarray:
+        image, path = self.paths[index]
+        header, masks = self._headers[image], self._read_masks(path)
+        size = (header.height, header.width)
+        if masks.shape[-2:] != size or masks.size != header.n_planes * header.pixels:
+            raise ValueError(
+                f"{path} has shape {masks.shape} but {image} has {(*header.planes, *size)}; "
+                "a mask needs one value for each pixel of its image"
+            )
+        return masks.reshape(-1, *size)[self._planes[index]]
+
+
+class _Lazy(Sequence[np.ndarray]):
+    def __init__(self, read: Callable[[int], np.ndarray], length: int) -> None:
+        self._read = read
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read(index)

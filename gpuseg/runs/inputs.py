@@ -1,0 +1,69 @@
+"""From files, folders and ``@list`` files to the images of a run."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator
+
+from gpuseg.files.finding import IMAGE_SUFFIXES, is_clutter, walk_folders
+from gpuseg.files.stamps import read_stamp
+from gpuseg.runs.record import is_record
+
+PathLike = str | os.PathLike[str]
+
+
+def find_inputs(inputs: Iterable[PathLike], output: str) -> Iterator[tuple[str, int]]:
+    """The absolute path of each input, and how many of its last parts lie below the folder that was given.
+
+    What gpuseg wrote into an output folder is passed over. What is missing or cannot be listed is an input
+    like any other, so that it gets a name and a cause when it fails.
+    """
+    real_folder = functools.lru_cache(maxsize=256)(os.path.realpath)
+    for path in _expand_lists(inputs):
+        if os.path.isdir(path):
+            yield from _images_below(os.path.realpath(path), output)
+            continue
+        folder, name = os.path.split(path.rstrip(os.sep))
+        source = os.path.join(real_folder(folder), name)
+        if is_clutter(name) or is_record(name) or (_lies_in(source, output) and _is_output(source)):
+            continue  # A shell pattern picked it up.
+        yield source, 1
+
+
+def _lies_in(path: str, folder: str) -> bool:
+    """Whether an absolute path is ``folder`` or below it."""
+    return (path + os.sep).startswith(os.path.join(folder, ""))
+
+
+def _expand_lists(inputs: Iterable[PathLike]) -> Iterator[str]:
+    for given in inputs:
+        if not isinstance(given, str | os.PathLike) or given == "":
+            raise TypeError(f"inputs holds {given!r}; pass paths of files or folders, or '@list.txt'")
+        if not isinstance(given, str) or not given.startswith("@") or os.path.exists(given):
+            yield os.fspath(given)
+            continue
+        with open(given[1:], encoding="utf-8-sig", errors="surrogateescape") as lines:
+            for line in lines:
+                if "\0" in line:
+                    raise ValueError(f"{given[1:]} is not UTF-8 text; save it as UTF-8, one path per line")
+                if line.strip():
+                    yield line.strip()
+
+
+def _images_below(root: str, output: str) -> Iterator[tuple[str, int]]:
+    unlisted: list[OSError] = []
+    output_folders = [output]
+    for path, names in walk_folders(root, (*IMAGE_SUFFIXES, ".jsonl"), onerror=unlisted.append):
+        folder, real = os.path.join(path, ""), os.path.realpath(path)
+        if any(map(is_record, names)):
+            output_folders.append(real)
+        may_hold_outputs = any(_lies_in(real, known) for known in output_folders)
+        depth = len(path.relative_to(root).parts) + 1
+        for name in names:
+            if not name.lower().endswith(".jsonl") and not (may_hold_outputs and _is_output(folder + name)):
+                yield folder + name, depth
+    for error in unlisted:
+        yield os.fspath(error.filename), 1
+
+
+def _is_output(path: str) -> bool:
+    return os.path.isfile(path) and read_stamp(path) is not None

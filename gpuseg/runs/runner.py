@@ -1,0 +1,118 @@
+"""The runner that ``segment`` and ``predict`` share."""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import chain, islice
+
+from gpuseg.ops.arguments import whole_number
+from gpuseg.runs.cluster import Order
+from gpuseg.runs.inputs import PathLike, find_inputs
+from gpuseg.runs.jobs import Job
+from gpuseg.runs.overlap import ahead
+from gpuseg.runs.placement import Placement
+from gpuseg.runs.plan import Plan
+from gpuseg.runs.record import Outcome, Progress, Record, Summary
+from gpuseg.runs.resume import Task, Triage, recipe_of, sweep
+
+_TRIAGE_CHUNK = 64
+_TRIAGE_THREADS = 1
+
+
+def run(
+    job: Job,
+    inputs: PathLike | Iterable[PathLike],
+    output: PathLike,
+    *,
+    save: str | Iterable[str] = (),
+    device: str = "auto",
+    threads: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    shard: tuple[int, int] | None = None,
+    progress: Progress | None = None,
+) -> Summary:
+    """Take every input that is not up to date through ``job``. :func:`segment` describes the arguments."""
+    kinds = _kinds(save, job.extras)
+    shard = _checked_shard(shard)
+    folder = os.path.realpath(output)
+    if not os.fspath(output) or (os.path.exists(folder) and not os.path.isdir(folder)):
+        raise ValueError(f"output is {os.fspath(output)!r}, which is not a folder; pass a folder, old or new")
+    inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    recipe = recipe_of(job.settings())
+    with ExitStack() as resources:
+        plan = resources.enter_context(closing(Plan(find_inputs(inputs, folder), folder)))
+        placement = Placement(Order(job, recipe, device, threads), workers, scheduler, resources)
+        _check_any_input(plan)
+        os.makedirs(folder, exist_ok=True)
+        record = resources.enter_context(closing(Record(folder, shard)))
+        plan.settle(_ignores_case(record), shard)
+        sweep(plan, folder)
+        summary = Summary(placement.description, record.path, len(plan))
+        ledger = _Ledger(record, summary, progress or Progress())
+        if placement.has_workers:
+            resources.callback(sweep, plan, folder)
+        pool = resources.enter_context(ThreadPoolExecutor(_TRIAGE_THREADS, "gpuseg-triage"))
+        entries = iter(plan)
+        chunks = iter(lambda: list(islice(entries, _TRIAGE_CHUNK)), [])
+        judged = ahead(Triage(folder, recipe, kinds, job.extras), chunks, pool, _TRIAGE_THREADS)
+        placement.run(ledger.tasks_among(chain.from_iterable(judged)), ledger, summary)
+    return summary
+
+
+class _Ledger(Progress):
+    """Puts each outcome in the record and the totals, then passes it on."""
+
+    def __init__(self, record: Record, summary: Summary, listener: Progress) -> None:
+        self._record = record
+        self._summary = summary
+        self._listener = listener
+        listener.start(summary)
+
+    def advance(self, share: float) -> None:
+        self._listener.advance(share)
+
+    def finish(self, outcome: Outcome) -> None:
+        self._record.add(outcome)
+        self._summary.count(outcome)
+        self._listener.finish(outcome)
+
+    def tasks_among(self, judged: Iterable[Task | Outcome]) -> Iterator[Task]:
+        for item in judged:
+            if isinstance(item, Task):
+                yield item
+            else:
+                self.finish(item)
+
+
+def _kinds(save: str | Iterable[str], extras: tuple[str, ...]) -> list[str]:
+    names = (
+        [name.strip() for name in save.split(",") if name.strip()] if isinstance(save, str) else list(save)
+    )
+    for name in names:
+        if name not in ("labels", *extras):
+            raise ValueError(f"save holds {name!r}; pass any of {', '.join(extras)}")
+    return ["labels", *(kind for kind in extras if kind in names)]
+
+
+def _checked_shard(shard: tuple[int, int] | None) -> tuple[int, int] | None:
+    if shard is None:
+        return None
+    if not isinstance(shard, tuple | list) or len(shard) != 2:
+        raise TypeError(f"shard is {shard!r}; pass (I, N) for share I of N")
+    count = whole_number(shard[1], "N in shard I/N", 1)
+    return whole_number(shard[0], f"I in shard I/{count}", 0, count), count
+
+
+def _check_any_input(plan: Plan) -> None:
+    if len(plan) == 0:
+        raise ValueError(
+            "inputs hold no image that is not an output of gpuseg; "
+            "pass PNG, JPEG, BMP, WebP, TIFF or .npy files, or folders with such files in them"
+        )
+
+
+def _ignores_case(record: Record) -> bool:
+    """Whether the output folder takes upper and lower case for the same."""
+    return record.path.with_name(record.path.name.upper()).exists()
