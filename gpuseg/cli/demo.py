@@ -1,0 +1,83 @@
+"""Run both pipelines on a sample photograph, and write pictures of the results."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuseg.cli.console import printable, say
+from gpuseg.cli.options import add_device_options
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_PICTURES = ("image.png", "regions.png", "scribbles.png", "classes.png")
+
+# Strokes through (x, y) points of scikit-image's `coffee`: the table, the red glaze, the cup, the coffee.
+_STROKES = {
+    1: [
+        [(20, 20), (70, 30), (30, 130), (30, 300), (110, 380), (150, 385)],
+        [(190, 15), (100, 100)],
+        [(380, 15), (560, 40), (480, 120), (570, 220), (520, 360), (440, 390)],
+    ],
+    2: [
+        [(160, 110), (100, 200), (130, 290), (230, 350), (350, 360), (450, 270), (430, 160)],
+        [(190, 200), (230, 250), (300, 260), (300, 220), (360, 215)],
+    ],
+    3: [
+        [(182, 120), (200, 60), (285, 23), (370, 60), (398, 120), (365, 175), (290, 201), (215, 178)],
+        [(205, 100), (240, 65), (310, 55), (375, 110)],
+    ],
+    4: [[(225, 150), (250, 120), (300, 108), (345, 135), (330, 170), (270, 175), (280, 140)]],
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, default="gpuseg-demo", metavar="DIR", help="default: gpuseg-demo"
+    )
+    add_device_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    import numpy as np
+    from skimage.data import coffee
+
+    import gpuseg
+    from gpuseg.backends import resolve
+    from gpuseg.files.legend import Legend
+    from gpuseg.files.overlay import draw_overlay
+    from gpuseg.files.writers import write_picture
+    from gpuseg.runs.resume import check_replaceable
+
+    for name in _PICTURES:
+        check_replaceable(options.output / name)
+    backend = resolve(options.device, options.threads)
+    say(f"Running on {backend.describe()}. The first run compiles code, and later ones start at once.")
+
+    def save(name: str, picture: np.ndarray, caption: str) -> None:
+        write_picture(options.output / name, picture)
+        print(printable(f"{options.output / name}: {caption}"), flush=True)
+
+    image = coffee()
+    save("image.png", image, "scikit-image's sample 'coffee', by Rachel Michetti (CC0)")
+    result = gpuseg.segment(image, device=backend)
+    save("regions.png", draw_overlay(image, result.labels), f"{result.n_regions} regions, with no training")
+
+    scribbles = _scribbles(image.shape[0], image.shape[1])
+    legend = Legend(tuple(_STROKES))
+    drawn = np.where(scribbles[..., None] > 0, draw_overlay(image, np.maximum(scribbles, 1), legend), image)
+    save("scribbles.png", drawn, f"strokes of {len(_STROKES)} classes on {np.mean(scribbles > 0):.0%} of it")
+    model = gpuseg.PixelClassifier(ignore=0, device=backend).fit(image, scribbles)
+    save("classes.png", draw_overlay(image, model.predict(image), legend), "the classes learnt from them")
+    return 0
+
+
+def _scribbles(height: int, width: int) -> "np.ndarray":
+    import numpy as np
+    from PIL import Image, ImageDraw
+
+    canvas = Image.new("L", (width, height))
+    for value, strokes in _STROKES.items():
+        for stroke in strokes:
+            ImageDraw.Draw(canvas).line(stroke, fill=value, width=3)
+    return np.asarray(canvas, np.int32)
