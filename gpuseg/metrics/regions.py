@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuseg.backends import Device
 from gpuseg.metrics.contingency import Ignore, Table, encode, tabulate
-from gpuseg.metrics.information import normalised_information
+from gpuseg.metrics.information import nmi_from_entropies
 
 
 class RegionScores(NamedTuple):
@@ -196,7 +196,7 @@ def _mean(
 
 
 def _nmi(table: _Overlaps) -> float:
-    return float(normalised_information(*table.entropies()))
+    return float(nmi_from_entropies(np, *table.entropies()))
 
 
 def _vi(table: _Overlaps) -> float:
