@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuseg.backends.base import Array
+
 MAX_LEAVES = 256
 MAX_COLUMNS = 1 << 15
 MAX_EDGES = 255
@@ -31,7 +33,7 @@ class Forest(NamedTuple):
 
     def check(self, n_features: int) -> None:
         """Raise ValueError unless these are trees over ``n_features`` features that can be evaluated."""
-        check_features(bin_forest(self).features, n_features)
+        _check_features(bin_forest(self).features, n_features)
 
 
 class BinnedForest(NamedTuple):
@@ -62,10 +64,16 @@ class BinnedForest(NamedTuple):
     bias: np.ndarray
 
 
-def check_features(features: np.ndarray, n_features: int) -> None:
-    """Raise ValueError unless a model that reads ``features`` can do so from ``n_features`` rows."""
-    if features.max(initial=-1) >= n_features:
-        raise ValueError(f"the model reads feature {features.max()}, but there are only {n_features}")
+def check_operands(read: np.ndarray, n_scores: int, features: Array, out: Array) -> None:
+    """Raise ValueError unless a model that reads the rows ``read`` stays within ``features`` and ``out``."""
+    _check_features(read, len(features))
+    if out.shape != (n_scores, features.shape[1]):
+        raise ValueError(f"the model gives scores of shape {(n_scores, features.shape[1])}, not {out.shape}")
+
+
+def _check_features(read: np.ndarray, n_features: int) -> None:
+    if read.max(initial=-1) >= n_features:
+        raise ValueError(f"the model reads feature {read.max()}, but there are only {n_features}")
 
 
 def bin_forest(forest: Forest) -> BinnedForest:

@@ -70,6 +70,12 @@ def test_every_backend_and_every_position_gives_the_same_bits(backend):
     np.testing.assert_array_equal(scores(backend, forest, features[:, 77:]), expected[:, 77:])
 
 
+def test_scores_of_the_wrong_shape_are_refused(backend):
+    features, out = backend.xp.zeros((2, 1, 5), np.float32)
+    with pytest.raises(ValueError, match=r"shape \(2, 5\), not \(1, 5\)"):
+        forest_scores(backend, prepare_forest(backend, STUMP._replace(bias=[0, 0])), features, out)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

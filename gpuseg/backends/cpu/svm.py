@@ -5,7 +5,7 @@ import numpy as np
 from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.jit import inline, jit
 from gpuseg.backends.cpu.simd import Vector, fma, load, splat, store, view, where
-from gpuseg.backends.forest import check_features
+from gpuseg.backends.forest import check_operands
 from gpuseg.backends.primitives.svm import Expansion, RbfMachine, panels
 
 LANES = 16
@@ -26,7 +26,7 @@ def prepare_rbf(backend: Backend, machine: RbfMachine) -> Expansion:
 
 
 def rbf_scores(backend: Backend, prepared: Expansion, features: np.ndarray, out: np.ndarray) -> None:
-    check_features(prepared.features, len(features))
+    check_operands(prepared.features, len(prepared.bias), features, out)
     spans = backend.spans(features.shape[1], 4 * STRIPS * LANES)
     backend.map(lambda span: _scores(*prepared, features, out, *span), spans)
 
@@ -82,7 +82,8 @@ def _scores(
     values = np.zeros(STRIPS * LANES, np.float32)
     strips = np.empty((STRIPS, len(read), LANES), np.float32)
     kernels = np.empty((len(intercepts), LANES), np.float32)
-    sums = np.empty((len(bias), LANES), np.float32)
+    offsets = np.zeros(len(weights) * PANEL, np.float32)
+    sums = np.empty((len(offsets), LANES), np.float32)
     for first in range(start, stop, STRIPS * LANES):
         count = min(STRIPS * LANES, stop - first)
         for row in range(len(read)):
@@ -100,7 +101,7 @@ def _scores(
             _multiply(slopes, rows, intercepts, kernels)
             for vector in range(len(kernels)):
                 store(kernels, vector * LANES, _exp2(load(kernels, vector * LANES, LANES) - norm))
-            _multiply(weights, kernels, bias, sums)
-            for output in range(min(len(out), len(sums))):
+            _multiply(weights, kernels, offsets, sums)
+            for output in range(len(bias)):
                 for lane in range(min(LANES, count - done)):
-                    out[output, first + done + lane] = sums[output, lane]
+                    out[output, first + done + lane] = sums[output, lane] + bias[output]

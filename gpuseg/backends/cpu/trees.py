@@ -7,7 +7,7 @@ import numpy as np
 from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.jit import inline, jit
 from gpuseg.backends.cpu.simd import Vector, convert, interleave, load, splat, store, take, view, where
-from gpuseg.backends.forest import GROUP, Forest, bin_forest, check_features
+from gpuseg.backends.forest import GROUP, Forest, bin_forest, check_operands
 
 BLOCK = 256
 PAGE = 16  # The leaves that one byte shuffle chooses from.
@@ -60,7 +60,7 @@ def prepare_forest(backend: Backend, forest: Forest) -> Prepared:
 
 
 def forest_scores(backend: Backend, prepared: Prepared, features: np.ndarray, out: np.ndarray) -> None:
-    check_features(prepared.features, len(features))
+    check_operands(prepared.features, len(prepared.bias), features, out)
     spans = backend.spans(features.shape[1], 4 * BLOCK)
     backend.map(lambda span: _scores(*prepared, features, out, *span), spans)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuseg.backends.base import Array
 from gpuseg.backends.cuda.backend import CudaBackend, ceil_div
-from gpuseg.backends.forest import check_features
+from gpuseg.backends.forest import check_operands
 from gpuseg.backends.primitives.svm import Expansion, RbfMachine, panels
 
 WARPS = 4
@@ -29,7 +29,7 @@ def prepare_rbf(backend: CudaBackend, machine: RbfMachine) -> Prepared:
 
 
 def rbf_scores(backend: CudaBackend, prepared: Prepared, features: Array, out: Array) -> None:
-    check_features(prepared.features, len(features))
+    check_operands(prepared.features, len(prepared.expansion.bias), features, out)
     n_read, n_pixels = len(prepared.features), features.shape[1]
     n_panels, n_outputs, _ = prepared.expansion.weights.shape
     step = max(1, min(n_outputs, _MAX_OUTPUT_STEP))

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuseg.backends.base import Array
 from gpuseg.backends.cuda.backend import CudaBackend, ceil_div
-from gpuseg.backends.forest import GROUP, MAX_EDGES, Forest, bin_forest, check_features
+from gpuseg.backends.forest import GROUP, MAX_EDGES, Forest, bin_forest, check_operands
 
 BLOCK = 256
 CHUNK = 2048
@@ -20,6 +20,7 @@ class Prepared(NamedTuple):
     trees: list[Array]
     """The arguments of ``sum_trees`` that describe the trees."""
     n_chunks: int
+    n_classes: int
 
 
 def prepare_forest(backend: CudaBackend, forest: Forest) -> Prepared:
@@ -46,6 +47,7 @@ def prepare_forest(backend: CudaBackend, forest: Forest) -> Prepared:
         [backend.to_device(array) for array in (binned.features, edges, binned.steps)],
         [backend.to_device(array) for array in (chunks, groups, chunk_ends, np.append(binned.bias, 0))],
         len(chunks),
+        len(binned.bias),
     )
 
 
@@ -64,7 +66,7 @@ def _pack(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def forest_scores(backend: CudaBackend, prepared: Prepared, features: Array, out: Array) -> None:
-    check_features(prepared.features, len(features))
+    check_operands(prepared.features, prepared.n_classes, features, out)
     n_columns, n_pixels = len(prepared.features), features.shape[1]
     n_blocks = ceil_div(n_pixels, BLOCK)
     bins = backend.xp.empty((n_blocks, n_columns, BLOCK), np.uint8)

@@ -52,7 +52,7 @@ class RbfMachine(NamedTuple):
             np.pad(2 * vectors[:, read].T, (spare_features, (0, 0))),
             -np.square(vectors).sum(axis=1),
             np.pad(weights, (spare_vectors, spare_outputs)),
-            np.pad(bias, spare_outputs),
+            bias,
         )
         read = np.pad(read, spare_features, "edge")
         return Expansion(read.astype(np.int32), *(np.ascontiguousarray(a, np.float32) for a in floats))
