@@ -12,6 +12,7 @@ from gpuseg.consensus import paper
 from gpuseg.consensus.batch import segment_batch
 from gpuseg.consensus.canvas import Canvas
 from gpuseg.consensus.connect import renumber
+from gpuseg.consensus.default.preset import DefaultPreset
 from gpuseg.consensus.fusion import MAX_SEEDS, Rules, fuse_batch
 from gpuseg.consensus.members import as_votes, dense_members, find_strays
 from gpuseg.consensus.preset import Preset
@@ -23,7 +24,7 @@ from gpuseg.ops.coassociation import MAX_MEMBERS, as_members
 from gpuseg.ops.felzenszwalb import check_grid, segment_grid
 from gpuseg.ops.planes import as_samples, check_pixels
 
-PRESETS: dict[str, type[Preset]] = {"default": paper.PaperPreset, "paper": paper.PaperPreset}
+PRESETS: dict[str, type[Preset]] = {"default": DefaultPreset, "paper": paper.PaperPreset}
 MAX_REGIONS = 1000
 MAX_BETA = 500  # exp(-beta) must stay well inside float64.
 

@@ -10,7 +10,6 @@ from gpuseg.backends import Array, Backend, on_gpu
 from gpuseg.consensus.canvas import Canvas
 from gpuseg.consensus.preset import Preset
 from gpuseg.consensus.result import Segmentation
-from gpuseg.ops.planes import as_samples
 
 
 def segment_batch(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[Segmentation]:
@@ -31,7 +30,7 @@ def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[
         alike[image.shape, image.dtype].append(i)
     canvases, parts = [], []
     for (shape, _), members in alike.items():
-        samples = as_samples(backend, backend.stack([images[i] for i in members]))
+        samples = preset.as_samples(backend, backend.stack([images[i] for i in members]))
         canvases.append(_canvas(backend, preset, shape, samples))
         parts.append(preset.prepare(backend, samples, canvases[-1].working_shape))
     bounds = np.cumsum([0, *map(len, parts)]).tolist()
@@ -43,32 +42,27 @@ def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[
         for start, part in zip(bounds, parts, strict=False):
             planes[start : start + len(part), :, : part.shape[2], : part.shape[3]] = part
     order = [i for members in alike.values() for i in members]
-    working, hierarchies = preset.run(backend, planes, [images[i].shape[:2] for i in order], to_gpu)
+    working, states = preset.run(backend, planes, [images[i].shape[:2] for i in order], to_gpu)
 
     results = {}
     for start, stop in zip(bounds, bounds[1:], strict=False):
         canvas = canvases.pop(0)
-        labels = canvas.labels(working[start:stop])
-        counts = backend.to_host(labels.max(axis=(1, 2))).tolist()
-        for j, own, count in zip(
-            range(start, stop), backend.deliver_each(labels, to_gpu), counts, strict=True
-        ):
-            image = images[order[j]]
+        keep_image = preset.needs_image_again and canvas.samples is not None
+        finished = preset.finish(canvas, working[start:stop], states[start:stop], to_gpu)
+        for i, outcome in zip(order[start:stop], finished, strict=True):
             redraw = partial(
-                _canvas_again, backend, preset, image.shape, None if canvas.samples is None else image
+                _canvas_again, backend, preset, images[i].shape, images[i] if keep_image else None
             )
-            results[order[j]] = Segmentation(own, count, hierarchies[j], backend, redraw)
+            results[i] = Segmentation(*outcome, backend, redraw)
     return [results[i] for i in range(len(images))]
 
 
 def _canvas(backend: Backend, preset: Preset, shape: tuple[int, ...], samples: Array | None) -> Canvas:
     working_shape = preset.working_shape((shape[0], shape[1]))
-    if working_shape == shape[:2] and not preset.connected:
-        samples = None
-    return Canvas(backend, working_shape, samples, preset.connected, preset.min_size or 0)
+    return Canvas(backend, working_shape, None if working_shape == shape[:2] else samples)
 
 
 def _canvas_again(backend: Backend, preset: Preset, shape: tuple[int, ...], image: Array | None) -> Canvas:
     return _canvas(
-        backend, preset, shape, None if image is None else as_samples(backend, backend.stack([image]))
+        backend, preset, shape, None if image is None else preset.as_samples(backend, backend.stack([image]))
     )

@@ -1,13 +1,13 @@
 """The way from a working resolution back to the image's own."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.resample import refine, shrink
-from gpuseg.consensus.connect import keep_connected, renumber
+from gpuseg.consensus.connect import renumber
 
 Shape = tuple[int, int]
 
@@ -19,6 +19,13 @@ def scaled_shape(shape: Shape, n_pixels: int) -> Shape:
     return height, width
 
 
+def sample(xp: Any, maps: Array, shape: Shape) -> Array:
+    """(B, h, w) -> (B, *shape), each pixel taking the value under its centre."""
+    for axis, length in enumerate(shape, start=1):
+        maps = maps.take((2 * xp.arange(length) + 1) * maps.shape[axis] // (2 * length), axis=axis)
+    return maps
+
+
 @dataclass
 class Canvas:
     """Images of one shape, on which the results of their working resolution are drawn."""
@@ -27,31 +34,33 @@ class Canvas:
     working_shape: Shape
     samples: Array | None = None
     """(B, H, W, C), from ``as_samples``; None where the working resolution is the images' own."""
-    connected: bool = False
-    min_size: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.working_shape if self.samples is None else self.samples.shape[1:3]
 
     def labels(self, working: Array) -> Array:
-        """(B, h, w) ids from 0, -1 for no data -> (B, H, W) int32 labels, 1..K by first pixel and 0 for no data.
+        """As :meth:`enlarged`, with labels 1..K by first pixel and 0 for no data."""
+        return renumber(self.backend, self.enlarged(working))
 
-        Boundaries follow the full image's edges. Padding beyond ``working_shape`` is dropped.
+    def enlarged(self, working: Array) -> Array:
+        """(B, h, w) int32 ids from 0, -1 for no data -> (B, H, W), with boundaries on the full image's edges.
+
+        Padding beyond ``working_shape`` is dropped.
         """
         labels = self._cropped(working)
-        if self.samples is None:
-            return renumber(self.backend, labels)
-        for below, above in zip(self._pyramid, self._pyramid[1:], strict=False):
-            labels = refine(self.backend, labels, below, above)
-        if self.connected:
-            labels = keep_connected(self.backend, labels, self.min_size)
-        return renumber(self.backend, labels)
+        if self.samples is not None:
+            pyramid = self._pyramid()
+            while len(pyramid) > 1:
+                labels = refine(self.backend, labels, pyramid.pop(), pyramid[-1])
+        return labels
 
     def values(self, working: Array) -> Array:
         """(B, h, w) float32 -> (B, H, W), each pixel taking the value that covers it, and 0 for no data."""
-        values = self._cropped(working)
+        xp, values = self.backend.xp, self._cropped(working)
         if self.samples is None:
             return values
-        xp = self.backend.xp
-        for axis, length in enumerate(self.samples.shape[1:3], start=1):
-            values = values.take((2 * xp.arange(length) + 1) * values.shape[axis] // (2 * length), axis=axis)
+        values = sample(xp, values, self.shape)
         return (
             xp.where(xp.isnan(self.samples[..., 0]), 0, values) if self.samples.dtype.kind == "f" else values
         )
@@ -59,9 +68,8 @@ class Canvas:
     def _cropped(self, working: Array) -> Array:
         return self.backend.xp.ascontiguousarray(working[:, : self.working_shape[0], : self.working_shape[1]])
 
-    @cached_property
     def _pyramid(self) -> list[Array]:
-        """The images from the working resolution to their own, in steps of about two."""
+        """The images from their own resolution to the working one, in steps of about two."""
         assert self.samples is not None
         n_images, height, width, n_channels = self.samples.shape
         small_height, small_width = self.working_shape
@@ -75,4 +83,4 @@ class Canvas:
             )
             planes = levels[-1].reshape(n_images * n_channels, *levels[-1].shape[2:], 1)
             levels.append(shrink(self.backend, planes, *shape).reshape(n_images, n_channels, *shape))
-        return levels[::-1]
+        return levels

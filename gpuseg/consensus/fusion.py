@@ -7,7 +7,7 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.coassociation import count_votes
 from gpuseg.backends.primitives.cuts import ENTROPY_UNIT, overlap_sums, winners
-from gpuseg.consensus.atoms import Atoms, find_atoms
+from gpuseg.consensus.atoms import Atoms, find_atoms, pack_atoms
 from gpuseg.consensus.canvas import Canvas
 from gpuseg.consensus.connect import look_up
 from gpuseg.consensus.seeds import Seeds, choose_seeds, group_seeds
@@ -112,16 +112,9 @@ def fuse_batch(
         cut = cuts[backend.to_device(best)[atoms.owners], xp.arange(len(atoms.owners))]
         labels = look_up(backend, cut.astype(np.int32), atoms.regions, -1)
 
-    own_numbers = xp.maximum(
-        atoms.regions - backend.to_device(atoms.starts[:-1] - 1, np.int32)[:, None, None], 0
-    )
-    regions = backend.deliver_each(
-        own_numbers.astype(np.min_scalar_type(np.diff(atoms.starts).max())), to_gpu
-    )
-    narrow = atoms.signatures.T.astype(np.min_scalar_type(n_labels.max()), order="C")
-    signatures = backend.deliver_each(narrow, to_gpu, atoms.starts)
-    states = zip(regions, signatures, n_groups.tolist(), n_seeds.tolist(), anmi.tolist(), strict=True)
-    return labels, [Fused(rules, *state) for state in states]
+    packed = pack_atoms(backend, atoms, to_gpu)
+    states = zip(packed, n_groups.tolist(), n_seeds.tolist(), anmi.tolist(), strict=True)
+    return labels, [Fused(rules, *own, *rest) for own, *rest in states]
 
 
 def _seeds_wanted(n_atoms: np.ndarray, n_labels: np.ndarray, n_regions: int | None) -> np.ndarray:

@@ -20,8 +20,6 @@ LARGEST = 400_000  # The grid was chosen for PIXELS; images above this are shrun
 
 
 class PaperPreset(Preset):
-    connected = False
-
     def working_shape(self, shape: Shape) -> Shape:
         return shape if math.prod(shape) <= LARGEST else scaled_shape(shape, PIXELS)
 

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from gpuseg.backends import Array, Backend
-from gpuseg.consensus.canvas import Shape
+from gpuseg.consensus.canvas import Canvas, Shape
 from gpuseg.consensus.result import Hierarchy
+from gpuseg.ops.planes import as_samples
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,12 @@ class Preset(ABC):
 
     n_regions: int | None
     min_size: int | None
-    connected: ClassVar[bool]
-    """Whether regions are connected, and must stay so at full resolution."""
+    needs_image_again: ClassVar[bool] = True
+    """Whether a result's later answers are drawn along the image's edges, so that it must keep the image."""
+
+    def as_samples(self, backend: Backend, images: Array) -> Array:
+        """(B, H, W, C) images of any type as uint8, uint16 or float32, with NaN for no data."""
+        return as_samples(backend, images)
 
     @abstractmethod
     def working_shape(self, shape: Shape) -> Shape:
@@ -34,9 +39,17 @@ class Preset(ABC):
     @abstractmethod
     def run(
         self, backend: Backend, planes: Array, shapes: Sequence[Shape], to_gpu: bool
-    ) -> tuple[Array, Sequence[Hierarchy]]:
+    ) -> tuple[Array, Sequence[Any]]:
         """Segment prepared planes of images whose own sizes are ``shapes``.
 
         Smaller images are padded with NaN on the right and below, which must not change their answer. Returns
         (B, h, w) int32 ids from 0, with -1 for no data, and states that live on the GPU only if ``to_gpu``.
         """
+
+    def finish(
+        self, canvas: Canvas, working: Array, states: Sequence[Any], to_gpu: bool
+    ) -> Sequence[tuple[Array, int, Hierarchy]]:
+        """From what ``run`` gave for the images on ``canvas``: the labels of each, their number and its hierarchy."""
+        labels = canvas.labels(working)
+        counts = canvas.backend.to_host(labels.max(axis=(1, 2))).tolist()
+        return list(zip(canvas.backend.deliver_each(labels, to_gpu), counts, states, strict=True))

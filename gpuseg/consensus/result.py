@@ -32,8 +32,6 @@ class Segmentation:
         Regions 1..K in order of their first pixel; 0 is no data.
     n_regions : int
         K.
-    anmi : float
-        The mean normalised mutual information between the result and the members of the ensemble.
     max_regions : int
         The most regions that :meth:`cut` can give.
     """
@@ -48,7 +46,6 @@ class Segmentation:
     ) -> None:
         self.labels = labels
         self.n_regions = n_regions
-        self.anmi = hierarchy.anmi
         self.max_regions = hierarchy.max_regions
         self._hierarchy = hierarchy
         self._backend = backend
@@ -58,8 +55,17 @@ class Segmentation:
         return f"Segmentation(shape={self.labels.shape}, n_regions={self.n_regions}, anmi={self.anmi:.3f})"
 
     @cached_property
+    def anmi(self) -> float:
+        """The mean normalised mutual information between the result and the members of the ensemble."""
+        return self._hierarchy.anmi
+
+    @cached_property
     def confidence(self) -> Array:
-        """(H, W) float32 in 0..1: the chance that a random walk from each pixel ends in its own region."""
+        """(H, W) float32 in 0..1: how firmly each pixel belongs to its region.
+
+        In the default preset it is the overlap of that region with the members' regions at the pixel, and
+        otherwise the chance that a random walk from the pixel ends in it.
+        """
         return self._draw(self._hierarchy.confidence)
 
     @cached_property

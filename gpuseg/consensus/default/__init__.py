@@ -1,0 +1,1 @@
+"""The default preset: a consensus of Felzenszwalb segmentations that were each merged by appearance."""
