@@ -65,7 +65,7 @@ def read_labels(path: PathLike) -> np.ndarray:
     Warns
     -----
     UserWarning
-        If two palette indices share a colour. The indices are then returned, so that their classes stay apart.
+        If two palette indices share a colour. The indices are then returned, so their classes stay apart.
     """
     return load_labels(path).values
 
@@ -107,9 +107,8 @@ def decode_labels(path: PathLike) -> LabelFile:
         note = read_note(path)
         if note is not None and note.get("kind") == "labels":
             raster.nodata = None  # The note says it, and -1 may be an id.
-            file = _as_written(_decode(raster), note)
-        else:
-            file = _decode(raster)
+            return _as_written(_decode(raster), note)
+        file = _decode(raster)
     if file.colours and all_grey(file.values[..., :1, :]) and all_grey(distinct(file.values)):
         return replace(file, values=file.values // GREY, colours=False)  # -1 stays -1.
     return file

@@ -12,7 +12,7 @@ import numpy as np
 from gpuseg.backends.threads import thread_map
 from gpuseg.files.blending import blended_values
 from gpuseg.files.labels import LabelFile, by_index, decode_labels, shared_colour
-from gpuseg.files.legend import GREY, Legend, distinct, translate
+from gpuseg.files.legend import GREY, Legend, all_grey, distinct, translate
 from gpuseg.files.raster import PathLike
 
 
@@ -117,9 +117,11 @@ class MaskSet:
         return replace(file, values=np.maximum(values, -1, out=values))
 
     def conform(self, file: LabelFile) -> np.ndarray:
-        """The values of any label file, such as a prediction, in the terms of this set where that is certain."""
+        """The values of any label file, such as a prediction, in this set's terms where that is certain."""
         if self._by_index and file.indices is not None:
             return by_index(file)
+        if file.colours and not self._colours and all_grey(distinct(file.values)):
+            return file.values // GREY
         if file.bilevel:
             file = replace(file, values=file.values * self._white)
         if self._colours and not file.colours and not file.regions:
@@ -136,9 +138,9 @@ class MaskSet:
             for plane in [] if file.regions else file.maps:
                 if count := blended_values(plane, distinct(plane), file.colours):
                     raise ValueError(
-                        f"{path}: {count:,} of the mask's {len(values):,} values are blends along edges, as left "
-                        "by anti-aliasing, smooth resizing or JPEG compression; draw with hard edges, resize by "
-                        "nearest neighbour and save as PNG"
+                        f"{path}: {count:,} of the mask's {len(values):,} values are blends along edges, "
+                        "as left by anti-aliasing, smooth resizing or JPEG compression; draw with hard "
+                        "edges, resize by nearest neighbour and save as PNG"
                     )
         except (ValueError, OSError) as error:
             if not self._keep_going:
@@ -175,7 +177,7 @@ class MaskSet:
         return shown
 
     def _as_colours(self, values: np.ndarray, painted: bool) -> np.ndarray | None:
-        """The colours of a grey file among coloured ones: its greys, unless its values are palette indices."""
+        """The colours of a grey file among coloured ones: its greys, unless it holds palette indices."""
         if values.max(initial=0) > 255:
             return None
         greys = values.astype(np.int32) * GREY

@@ -34,7 +34,7 @@ def display_limits(image: Any) -> Limits:
 def draw_overlay(
     image: np.ndarray, labels: np.ndarray, legend: Legend | None = None, limits: Limits | None = None
 ) -> np.ndarray:
-    """An (H, W, 3) uint8 picture of ``image``, with each region or class tinted and outlined in its colour."""
+    """``image`` as (H, W, 3) uint8, with each region or class tinted and outlined in its colour."""
     low, high = limits or display_limits(image)
     outline = np.zeros(labels.shape, bool)
     for edge, values in ((outline, labels), (outline.T, labels.T)):

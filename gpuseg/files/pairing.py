@@ -11,7 +11,10 @@ from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, LABEL_SUFFIXES, find_fi
 from gpuseg.files.raster import PathLike
 from gpuseg.files.stamps import read_note
 
-_MASK_WORD = r"(?:masks?|labels?|gt|ground[ _-]?truth|truth|seg|segmentations?|annotations?|scribbles?|pred|predictions?)"
+_MASK_WORD = (
+    r"(?:masks?|labels?|gt|ground[ _-]?truth|truth|seg|segmentations?|annotations?|scribbles?"
+    r"|pred|predictions?)"
+)
 _IMAGE_WORD = r"(?:images?|img|raw|input|sat)"
 
 
@@ -43,12 +46,15 @@ def pair_files(images: PathLike, masks: PathLike) -> Pairing:
     left, right = _listing(first, second), _listing(second, first)
     if first.samefile(second):
         left, right = _split(left)
-    pairs = []
+    pairs: list[tuple[Path, Path]] = []
     for key in _KEYS:
         groups: dict[Hashable, tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
         for side, files in enumerate((left, right)):
             for path, name in files.items():
                 groups[key(name)][side].append(path)
+        # Where the subfolders match, x/1.jpg is not the image of y/1.png.
+        if key is _KEYS[-1] and any(image.parent != first for image, _ in pairs):
+            break
         for ours, theirs in groups.values():
             if len(ours) == len(theirs) == 1:
                 pairs.append((ours[0], theirs[0]))

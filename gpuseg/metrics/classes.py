@@ -123,7 +123,7 @@ def iou(
     device: Device = "auto",
     threads: int | None = None,
 ) -> float:
-    """The mean over classes of intersection over union. :func:`class_scores` has the arguments, and each class."""
+    """The mean over classes of intersection over union. See :func:`class_scores` for the arguments."""
     return class_scores(labels, truth, mask=mask, ignore=ignore, device=device, threads=threads).mean_iou
 
 
@@ -136,7 +136,7 @@ def dice(
     device: Device = "auto",
     threads: int | None = None,
 ) -> float:
-    """The mean over classes of the Dice coefficient. :func:`class_scores` has the arguments, and each class."""
+    """The mean over classes of the Dice coefficient. See :func:`class_scores` for the arguments."""
     return class_scores(labels, truth, mask=mask, ignore=ignore, device=device, threads=threads).mean_dice
 
 
@@ -149,7 +149,7 @@ def accuracy(
     device: Device = "auto",
     threads: int | None = None,
 ) -> float:
-    """The share of pixels with the right class. :func:`class_scores` has the arguments, and each class."""
+    """The share of pixels with the right class. See :func:`class_scores` for the arguments."""
     return class_scores(labels, truth, mask=mask, ignore=ignore, device=device, threads=threads).accuracy
 
 

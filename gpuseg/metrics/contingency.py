@@ -74,7 +74,7 @@ def map_pieces(backend: Backend, function: Callable[[Any], Any], pieces: Iterabl
 
 
 def encode(xp: Any, ids: Array) -> tuple[Array, Array]:
-    """int64 codes from 0 up, and the id of each code. Codes may go unused, but only in proportion to ``ids``."""
+    """int64 codes from 0 up, and the id of each. Codes may go unused, but only in proportion to ``ids``."""
     low, high = int(ids.min()), int(ids.max())
     if high - low > 2 * ids.size + 1024:
         values, codes = xp.unique(ids, return_inverse=True)

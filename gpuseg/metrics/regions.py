@@ -65,7 +65,7 @@ def nmi(
     device: Device = "auto",
     threads: int | None = None,
 ) -> float:
-    """Mutual information over the geometric mean of the entropies, in 0..1; the mean if there are several truths.
+    """Mutual information over the geometric mean of the entropies, in 0..1; over several truths its mean.
 
     It is 1 if both maps are constant, and 0 if only one is. Arguments are those of :func:`region_scores`.
     """

@@ -91,7 +91,7 @@ def uqi(
     device: Device = "auto",
     threads: int | None = None,
 ) -> float:
-    """The universal quality index (Wang and Bovik 2002): :func:`ssim` without its constants, in 8 x 8 windows.
+    """The universal quality index (Wang and Bovik 2002): :func:`ssim` with no constants, in 8 x 8 windows.
 
     A factor that is 0 / 0, because both windows are flat or both have mean 0, counts as 1.
     """
@@ -176,7 +176,7 @@ class _Pair:
 
 
 def _box_sums(values: Array, size: int) -> Array:
-    """The sum of every whole size x size window, from sums over spans that double. Flat windows stay exact."""
+    """The sum of every whole size x size window, from spans that double. Flat windows stay exact."""
     for _ in range(2):
         count, total, done = len(values) - size + 1, None, 0
         for bit in range(size.bit_length()):

@@ -1,0 +1,112 @@
+import os
+import unicodedata
+
+import pytest
+
+from gpuseg.files.finding import find_files, walk_folders
+from gpuseg.files.pairing import pair_files
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def names(pairing):
+    return [(image.name, mask.name) for image, mask in pairing.pairs]
+
+
+def test_finding_passes_over_clutter_and_loops(tmp_path):
+    touch(tmp_path, "b.JPG", "a é.png", "sub/c.tif", "out/d.png")
+    touch(tmp_path, "Thumbs.db", ".DS_Store", "._b.JPG", "png", "notes.txt", "__MACOSX/e.png", ".git/f.png")
+    (tmp_path / "sub" / "up").symlink_to(tmp_path)
+    (tmp_path / "broken.png").symlink_to("nowhere")
+    os.mkfifo(tmp_path / "pipe.png")
+    found = [str(path.relative_to(tmp_path)) for path in find_files(tmp_path, skip=[tmp_path / "out"])]
+    assert found == ["a é.png", "b.JPG", "broken.png", "sub/c.tif"]
+
+
+def test_a_folder_that_cannot_be_listed_is_reported(tmp_path):
+    errors = []
+    walk = walk_folders(touch(tmp_path, "a.png", "gone/b.png", "kept/c.png"), onerror=errors.append)
+    next(walk)
+    (tmp_path / "gone").rename(tmp_path / ".moved")
+    assert [listed for _, listed in walk] == [["c.png"]] and len(errors) == 1
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("a.JPG", "a.png"),
+        ("a.JPG", "a_mask.png"),
+        ("a.jpg", "A-Labels.PNG"),
+        ("a.jpg", "a.jpg.png"),
+        ("a.ome.tif", "a.tif"),
+        ("image_01.tif", "mask_01.tif"),
+        ("image_01.tif", "image_01_gt.png"),
+        ("v1.2 x.jpg", "v1.2 x.mat"),
+        ("café 1.jpg", unicodedata.normalize("NFD", "café 1.png")),
+        ("val/a.png", "a.mat"),
+    ],
+)
+def test_names_that_pair(tmp_path, image, mask):
+    pairing = pair_files(touch(tmp_path / "i", image, "lone.jpg"), touch(tmp_path / "m", mask, "spare.png"))
+    assert pairing == (
+        [(tmp_path / "i" / image, tmp_path / "m" / mask)],
+        [tmp_path / "i/lone.jpg"],
+        [tmp_path / "m/spare.png"],
+    )
+
+
+def test_the_closest_name_wins(tmp_path):
+    images = touch(tmp_path / "i", "a.jpg", "a_mask.jpg", "b.jpg", "b.png", "x/c.jpg", "y/c.jpg")
+    masks = touch(tmp_path / "m", "a.png", "a_mask.png", "b.jpg.png", "b.png.png", "x/c.png", "y/c.png")
+    pairing = pair_files(images, masks)
+    assert names(pairing)[:4] == [
+        ("a.jpg", "a.png"),
+        ("a_mask.jpg", "a_mask.png"),
+        ("b.jpg", "b.jpg.png"),
+        ("b.png", "b.png.png"),
+    ]
+    assert [(image.parent.name, mask.parent.name) for image, mask in pairing.pairs[4:]] == [
+        ("x", "x"),
+        ("y", "y"),
+    ]
+
+
+def test_files_of_different_subfolders_do_not_pair(tmp_path):
+    images = touch(tmp_path / "i", "x/1.jpg", "x/2.jpg", "y/1.jpg")
+    masks = touch(tmp_path / "m", "x/1.png", "y/1.png", "y/2.png")
+    assert pair_files(images, masks)[1:] == ([images / "x/2.jpg"], [masks / "y/2.png"])
+
+
+@pytest.mark.parametrize(
+    ("images", "masks"), [(["a.jpg"], ["a.png", "a.tif"]), (["a.jpg", "a.tif"], ["a.png"])]
+)
+def test_a_name_that_fits_two_files_is_refused(tmp_path, images, masks):
+    with pytest.raises(ValueError, match="cannot tell how"):
+        pair_files(touch(tmp_path / "i", *images), touch(tmp_path / "m", *masks))
+
+
+@pytest.mark.parametrize(("image", "mask"), [("a.png", "a_mask.png"), ("a.jpg", "a.png")])
+def test_images_and_masks_in_one_folder(tmp_path, image, mask):
+    assert names(pair_files(touch(tmp_path, image, mask), tmp_path)) == [(image, mask)]
+
+
+def test_masks_in_a_subfolder_are_no_images(tmp_path):
+    pairing = pair_files(touch(tmp_path, "a.png", "masks/a.png"), tmp_path / "masks")
+    assert pairing == ([(tmp_path / "a.png", tmp_path / "masks/a.png")], [], [])
+
+
+def test_single_files(tmp_path):
+    touch(tmp_path, "x.jpg", "y.png", "m/x.png", "m/z.png")
+    assert names(pair_files(tmp_path / "x.jpg", tmp_path / "y.png")) == [("x.jpg", "y.png")]
+    assert pair_files(tmp_path / "x.jpg", tmp_path / "m") == (
+        [(tmp_path / "x.jpg", tmp_path / "m/x.png")],
+        [],
+        [],
+    )
+    with pytest.raises(ValueError, match="nowhere: there is no such"):
+        pair_files(tmp_path, tmp_path / "nowhere")
