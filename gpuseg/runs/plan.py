@@ -88,7 +88,7 @@ class Plan:
 
     def folders(self) -> Iterator[str]:
         """The folders that the names lie in, below the output folder."""
-        self._table.create_function("folder", 2, lambda *row: _name(*row, 1).rpartition(_SEPARATOR)[0])
+        self._table.create_function("folder", 2, lambda path, depth: os.path.dirname(_name(path, depth, 1)))
         for (folder,) in self._table.execute("SELECT DISTINCT folder(source, depth) FROM inputs"):
             yield os.fsdecode(folder or b"")
 

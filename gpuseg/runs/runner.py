@@ -17,7 +17,7 @@ from gpuseg.runs.record import Outcome, Progress, Record, Summary
 from gpuseg.runs.resume import Task, Triage, recipe_of, sweep
 
 _TRIAGE_CHUNK = 64
-_TRIAGE_THREADS = 1
+_TRIAGE_THREADS = 4  # They hide the latency of a network file system.
 
 
 def run(

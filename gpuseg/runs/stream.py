@@ -17,6 +17,7 @@ from gpuseg.runs.resume import Task
 
 # A GPU takes its images by the hundred, so a whole batch is read, and another written, while it works.
 _GPU_WINDOW = 256
+_GPU_FILE_THREADS = 16
 _WINDOW_BYTES = 1 << 30
 
 
@@ -28,8 +29,9 @@ class Stream:
         self._recipe = recipe
         self._progress = progress
         self._window = _GPU_WINDOW if backend.kind == "cuda" else 2 * backend.threads + 2
-        self._readers = ThreadPoolExecutor(backend.threads, "gpuseg-read")
-        self._writers = ThreadPoolExecutor(backend.threads, "gpuseg-write")
+        n_threads = min(backend.threads, _GPU_FILE_THREADS)
+        self._readers = ThreadPoolExecutor(n_threads, "gpuseg-read")
+        self._writers = ThreadPoolExecutor(n_threads, "gpuseg-write")
         self._under_way: dict[Passage, None] = {}
 
     def run(self, tasks: Iterable[Task]) -> None:
