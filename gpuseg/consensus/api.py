@@ -13,10 +13,11 @@ from gpuseg.consensus.batch import segment_batch
 from gpuseg.consensus.canvas import Canvas
 from gpuseg.consensus.connect import renumber
 from gpuseg.consensus.default.preset import DefaultPreset
-from gpuseg.consensus.fusion import MAX_SEEDS, Rules, fuse_batch
+from gpuseg.consensus.fusion import Rules, fuse_batch
 from gpuseg.consensus.members import as_votes, dense_members, find_strays
+from gpuseg.consensus.parts import WHOLE_UP_TO, fuse_parts
 from gpuseg.consensus.preset import Preset
-from gpuseg.consensus.result import Segmentation
+from gpuseg.consensus.result import Hierarchy, Segmentation
 from gpuseg.consensus.stream import segment_stream
 from gpuseg.consensus.walk import BETA
 from gpuseg.ops.arguments import as_image, real_number, whole_number
@@ -196,7 +197,7 @@ def fuse(
     """
     members = as_members(maps)
     votes, beta = as_votes(weights, len(members)), real_number(beta, "beta", 0, MAX_BETA)
-    n_regions = None if n_regions is None else whole_number(n_regions, "n_regions", 1, MAX_SEEDS)
+    n_regions = None if n_regions is None else whole_number(n_regions, "n_regions", 1, members[0].size)
     if level not in ("atoms", "pixels"):
         raise ValueError(f"level is {level!r}; pass 'atoms' or 'pixels'")
     backend, to_gpu = resolve(device, threads, *members), on_gpu(members[0])
@@ -206,10 +207,14 @@ def fuse(
         if (strays := find_strays(backend, dense, votes)).any():
             dense, n_labels, votes = dense[backend.to_device(~strays)], n_labels[~strays], votes[~strays]
         rules = Rules(votes, beta, per_pixel=level == "pixels", may_iterate=True)
-        working, (fused,) = fuse_batch(backend, dense[None], n_labels[None], rules, n_regions, to_gpu)
+        fused: Hierarchy
+        if min(np.median(n_labels), n_regions or np.inf) > WHOLE_UP_TO:
+            working, fused = fuse_parts(backend, dense, n_labels, rules, n_regions, to_gpu)
+        else:
+            working, (fused,) = fuse_batch(backend, dense[None], n_labels[None], rules, n_regions, to_gpu)
         labels = renumber(backend, working)[0]
         canvas = partial(Canvas, backend, labels.shape)
-        return Segmentation(backend.deliver(labels, to_gpu), fused.n_groups, fused, backend, canvas)
+        return Segmentation(backend.deliver(labels, to_gpu), int(labels.max()), fused, backend, canvas)
 
 
 def _preset(name: str, n_regions: int | None, min_size: int | None) -> Preset:

@@ -15,6 +15,9 @@ from gpuseg.consensus.walk import BETA, adopt_islands, walk
 from gpuseg.metrics.information import nmi_from_entropies
 
 PAPER_SEEDS = 50
+SEEDS_PER_REGION = (
+    6  # With two or three, the consensus of SLIC runs can agree less with them than one of them does.
+)
 MAX_SEEDS = 8192
 MAX_PROBABILITIES = 2**29
 _LADDER = np.unique(np.r_[1:PAPER_SEEDS, np.geomspace(PAPER_SEEDS, MAX_SEEDS, 100).round()].astype(np.int64))
@@ -57,13 +60,7 @@ class Fused:
         )
 
     def boundaries(self, canvas: Canvas) -> Array:
-        xp = canvas.backend.xp
-        maps, total = self._members(canvas.backend), int(self.rules.votes.sum())
-        apart = (total - count_votes(canvas.backend, maps, self.rules.votes)[0]).astype(np.float32) / total
-        valid = xp.pad(maps[0, 0] >= 0, ((0, 1), (0, 1)))
-        return canvas.values(
-            (xp.maximum(apart[0] * valid[:-1, 1:], apart[1] * valid[1:, :-1]) * valid[:-1, :-1])[None]
-        )
+        return canvas.values(disagreement(canvas.backend, self._members(canvas.backend), self.rules.votes))
 
     def _members(self, backend: Backend) -> Array:
         xp = backend.xp
@@ -117,17 +114,25 @@ def fuse_batch(
     return labels, [Fused(rules, *own, *rest) for own, *rest in states]
 
 
+def disagreement(backend: Backend, maps: Array, votes: np.ndarray) -> Array:
+    """(1, N, H, W) members -> (1, H, W) share of the votes for a boundary right of or below each pixel."""
+    xp, total = backend.xp, int(votes.sum())
+    apart = (total - count_votes(backend, maps, votes)[0]).astype(np.float32) / total
+    valid = xp.pad(maps[0, 0] >= 0, ((0, 1), (0, 1)))
+    return (xp.maximum(apart[0] * valid[:-1, 1:], apart[1] * valid[1:, :-1]) * valid[:-1, :-1])[None]
+
+
 def _seeds_wanted(n_atoms: np.ndarray, n_labels: np.ndarray, n_regions: int | None) -> np.ndarray:
-    """Twice the median member's regions, as far as memory allows, and never fewer than it has."""
+    """Several for each region of the median member, as far as memory allows, and never fewer than one."""
     typical = np.ceil(np.median(n_labels, axis=1)).astype(np.int64)
     allowed = np.minimum(MAX_SEEDS, MAX_PROBABILITIES // np.maximum(n_atoms, 1))
     needed = typical if n_regions is None else np.full_like(typical, n_regions)
     for i in np.flatnonzero(needed > allowed)[:1]:
         raise ValueError(
             f"the maps cut the image into {n_atoms[i]:,} pieces, which can be fused into at most {allowed[i]:,} "
-            f"regions, not {needed[i]:,}; pass a smaller n_regions, or fuse the image in parts"
+            f"regions, not {needed[i]:,}; pass a smaller n_regions, or smaller maps"
         )
-    return np.minimum(np.maximum(max(PAPER_SEEDS, n_regions or 0), 2 * typical), allowed)
+    return np.minimum(np.maximum(max(PAPER_SEEDS, n_regions or 0), SEEDS_PER_REGION * typical), allowed)
 
 
 def _cut(

@@ -11,7 +11,8 @@ from gpuseg.backends.primitives.regions import measure
 from gpuseg.ops.arguments import as_array
 from gpuseg.ops.coassociation import int32_ids
 
-_N_PAIRS = 20_000
+_N_DISTANCES = 6
+_N_PAIRS = 2000
 _STRAY = 0.15
 
 
@@ -60,30 +61,28 @@ def find_strays(backend: Backend, maps: Array, votes: np.ndarray) -> np.ndarray:
     """Which members have next to nothing in common with an ensemble that otherwise agrees.
 
     Such a member would split every cell, leaving no large one to seed with. Two members are compared by the
-    correlation, over random pairs of pixels at all distances, of whether they keep a pair together. Unlike
-    mutual information, that is near 0 for noise with any number of labels.
+    correlation of whether they keep a pair of pixels together, over random pairs at the same distance. Unlike
+    mutual information, that is near 0 for a map that has nothing to do with the image, however smooth or fine.
     """
     n_members, height, width = maps.shape
+    none = np.zeros(n_members, bool)
     if n_members < 3 or height * width < 400:
-        return np.zeros(n_members, bool)
-    rng = np.random.default_rng(0)
-    firsts = rng.integers(0, [[height], [width]], (2, _N_PAIRS))
-    seconds = firsts + np.rint(
-        rng.normal(size=firsts.shape) * max(height, width) ** rng.random(_N_PAIRS)
-    ).astype(int)
-    inside = ((seconds >= 0) & (seconds < [[height], [width]])).all(axis=0) & (firsts != seconds).any(axis=0)
-    pixels = np.stack([ends[0, inside] * width + ends[1, inside] for ends in (firsts, seconds)])
-    labels = backend.to_host(maps.reshape(n_members, -1).take(backend.to_device(pixels), axis=1))
-    together = (labels[:, 0] == labels[:, 1])[:, (labels[0] >= 0).all(axis=0)].astype(np.float32)
-    if together.shape[1] < 100:
-        return np.zeros(n_members, bool)
-    shares = together.mean(axis=1, dtype=float)
-    spreads = np.sqrt(shares * (1 - shares)) + 1e-9
-    correlations = ((together @ together.T) / together.shape[1] - np.outer(shares, shares)) / np.outer(
-        spreads, spreads
+        return none
+    rng, extent = np.random.default_rng(0), np.array([height, width])[:, None, None]
+    distances = np.geomspace(1, max(height, width) / 8, _N_DISTANCES)[:, None]
+    angles = rng.random((_N_DISTANCES, _N_PAIRS)) * 2 * np.pi
+    firsts = rng.integers(0, extent, (2, *angles.shape))
+    seconds = firsts + np.rint(distances * [np.sin(angles), np.cos(angles)]).astype(int)
+    pixels = np.stack(
+        [np.ravel_multi_index(tuple(ends), (height, width), "clip") for ends in (firsts, seconds)]
     )
-    np.fill_diagonal(correlations, 0)
-    agreement = correlations.sum(axis=1) / (n_members - 1)
+    labels = backend.to_host(maps.reshape(n_members, -1).take(backend.to_device(pixels), axis=1))
+    usable = ((seconds >= 0) & (seconds < extent)).all(axis=0) & (labels[0] >= 0).all(axis=0)
+    together = (labels[:, 0] == labels[:, 1]) & usable
+    expected = together.sum(axis=2, keepdims=True) / np.maximum(usable.sum(axis=1, keepdims=True), 1)
+    surprises = ((together - expected) * usable).reshape(n_members, -1)
+    surprises /= np.linalg.norm(surprises, axis=1, keepdims=True) + 1e-9
+    agreement = (surprises * (surprises.sum(axis=0) - surprises)).sum(axis=1) / (n_members - 1)
     typical = np.median(agreement)
-    strays = (agreement < _STRAY * typical) & (typical > 0.1)
-    return strays if 2 * int(votes[strays].sum()) < int(votes.sum()) else np.zeros(n_members, bool)
+    strays = (agreement < _STRAY * typical) & (typical > 0.1) & surprises.any(axis=1)
+    return strays if 2 * int(votes[strays].sum()) < int(votes.sum()) else none

@@ -27,10 +27,10 @@ def maps():
 def test_chooses_the_cut_that_agrees_best(cpu, maps):
     result = gpuseg.fuse(maps, device=cpu)
     cuts = [result.cut(k) for k in range(1, result.max_regions + 1)]
-    assert [cut.max() for cut in cuts] == list(range(1, 51))
+    assert [cut.max() for cut in cuts] == list(range(1, len(cuts) + 1))
     np.testing.assert_array_equal(cuts[result.n_regions - 1], result.labels)
     assert result.anmi == pytest.approx(anmi(result.labels, maps))
-    assert result.anmi == pytest.approx(max(anmi(cut, maps) for cut in cuts[:20]))
+    assert result.anmi == pytest.approx(max(anmi(cut, maps) for cut in cuts[:50]))
     np.testing.assert_array_equal(gpuseg.fuse(maps, n_regions=4, device=cpu).labels, cuts[3])
 
 
@@ -102,9 +102,10 @@ def test_islands_without_a_seed_join_their_like(backend):
     np.testing.assert_array_equal(result.labels > 0, mask)
 
 
-@pytest.mark.parametrize("n_labels", [2, 20, 10**6])
-def test_one_random_member_changes_nothing(maps, n_labels):
-    noise = np.random.default_rng(0).integers(0, n_labels, maps.shape[1:])
+@pytest.mark.parametrize(("n_labels", "block"), [(2, 1), (20, 1), (10**6, 1), (20, 3)])
+def test_one_random_member_changes_nothing(maps, n_labels, block):
+    rows, columns = np.indices(maps.shape[1:]) // block
+    noise = np.random.default_rng(0).integers(0, n_labels, maps.shape[1:])[rows, columns]
     np.testing.assert_array_equal(
         gpuseg.fuse([*maps[:5], noise], device="cpu").labels, gpuseg.fuse(maps[:5], device="cpu").labels
     )

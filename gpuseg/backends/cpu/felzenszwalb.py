@@ -5,7 +5,8 @@ those joins, and *seals* a region when it first meets a refusal or a sealed regi
 sealed regions alone: a graph several times smaller, which stays in the cache.
 
 Both passes take edges a chunk at a time, and first drop those inside one region without a branch, because
-mispredicted branches would cost more than everything else.
+mispredicted branches would cost more than everything else. Loops that may miss the cache are kept apart from
+those that compact, so that the misses overlap.
 """
 
 import numpy as np
@@ -122,22 +123,28 @@ def _contract(edges: np.ndarray, plane: np.ndarray, width: int, direction_bits: 
     parent = np.empty(2 * n, _U)
     for p in range(n):
         parent[p] = p
-    sizes, lasts = np.ones(n, np.int32), np.zeros(n, np.float32)
+    state = np.zeros((n, 2), np.int32)
+    sizes, lasts = state[:, 0], state.view(np.float32)[:, 1]
+    sizes[:] = 1
     node_sizes, node_lasts = np.empty(n, np.int32), np.empty(n, np.float32)
     ends, cost_bits = np.empty((len(edges) + 1, 2), _U), np.empty(len(edges) + 1, _U)
     firsts, seconds, bits = np.empty(_CHUNK, _U), np.empty(_CHUNK, _U), np.empty(_CHUNK, _U)
-    costs, unsealed = bits.view(np.float32), np.empty(_CHUNK, _U)
+    costs, unsealed, is_new = bits.view(np.float32), np.empty(_CHUNK, _U), np.empty(_CHUNK, np.bool_)
     # Only the first edge between two nodes can matter. A small table that may forget drops most of the others.
     recent = np.zeros(1 << _RECENT_BITS, np.uint64)
     n_nodes, n_kept = 0, np.uint64(0)
     for start in range(0, len(edges), _CHUNK):
         n_live = n_unsealed = np.uint64(0)
-        for edge in edges[start : start + _CHUNK]:
-            p = _U(_U(edge) >> _U(direction_bits))
-            q = _U(p + steps[edge & np.uint64(2 * direction_bits - 1)])
+        chunk = edges[start : start + _CHUNK]
+        for i in range(len(chunk)):
+            p = _U(_U(chunk[i]) >> _U(direction_bits))
+            q = _U(p + steps[chunk[i] & np.uint64(2 * direction_bits - 1)])
             a, b = parent[parent[p]], parent[parent[q]]
             parent[p], parent[q] = a, b
-            firsts[n_live], seconds[n_live], bits[n_live] = a, b, edge >> np.uint64(32)
+            firsts[i], seconds[i] = a, b
+        for i in range(len(chunk)):
+            a, b = firsts[i], seconds[i]
+            firsts[n_live], seconds[n_live], bits[n_live] = a, b, chunk[i] >> np.uint64(32)
             unsealed[n_unsealed] = n_live
             n_live += np.uint64(a != b)
             n_unsealed += np.uint64((a != b) & (min(a, b) < n))
@@ -156,9 +163,12 @@ def _contract(edges: np.ndarray, plane: np.ndarray, width: int, direction_bits: 
             a, b = firsts[i], seconds[i]
             pair = np.uint64(min(a, b)) << np.uint64(32) | np.uint64(max(a, b))
             slot = pair * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _RECENT_BITS)
-            ends[n_kept, 0], ends[n_kept, 1], cost_bits[n_kept] = a - n, b - n, bits[i]
-            n_kept += np.uint64((a != b) & (recent[slot] != pair))
+            slot = slot if a != b else np.uint64(0)
+            is_new[i] = (a != b) & (recent[slot] != pair)
             recent[slot] = pair
+        for i in range(n_live):
+            ends[n_kept, 0], ends[n_kept, 1], cost_bits[n_kept] = firsts[i] - n, seconds[i] - n, bits[i]
+            n_kept += np.uint64(is_new[i])
 
     nodes, order, seen = np.empty(n, _U), np.empty(n + 1, _U), np.zeros(n, np.bool_)
     n_seen = np.uint64(0)
