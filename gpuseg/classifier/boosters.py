@@ -35,7 +35,7 @@ def fit_xgboost(
 
 
 def export_lightgbm(booster: Any) -> Forest:
-    """The trees of a numerical model, for finite inputs. A binary model scores class 1 against a constant 0."""
+    """The trees of a numerical model, for finite inputs. A binary model scores class 1 against 0."""
     trees = []
     for text in booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]:
         lines = dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
@@ -61,13 +61,17 @@ def export_xgboost(booster: Any) -> Forest:
     model = learner["gradient_booster"]["model"]
     trees = []
     for tree in model["trees"]:
-        # A leaf keeps its value as its condition. XGBoost goes left below the condition, and we go left at it.
+        # A leaf keeps its value as its condition. XGBoost goes left only strictly below it.
         conditions = np.array(tree["split_conditions"], np.float32)
         threshold = np.nextafter(conditions, np.float32(-np.inf))
         trees.append(
             (tree["split_indices"], threshold, tree["left_children"], tree["right_children"], conditions)
         )
     return _join(trees, np.array(model["tree_info"]), int(learner["learner_model_param"]["num_class"]))
+
+
+def no_trees(n_classes: int) -> Forest:
+    return Forest._make([*[np.zeros(0, np.int32)] * 7, np.zeros(n_classes, np.float32)])
 
 
 def _join(trees: list[tuple], classes: np.ndarray, n_classes: int) -> Forest:

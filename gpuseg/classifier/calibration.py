@@ -1,9 +1,8 @@
-"""The few numbers that are fitted to held-out scores: the weights of a blend, and an offset for each class."""
+"""The few numbers fitted to held-out scores: the weights of a blend, and an offset for each class."""
 
 import numpy as np
 
 _PRIOR_SAMPLES = 0.002  # The pull of a blend towards its prior, per sample.
-_OFFSET_COST = 0.004  # The mean IoU that an offset of 1 must gain.
 
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
@@ -13,7 +12,7 @@ def probabilities(scores: np.ndarray) -> np.ndarray:
 
 
 def class_iou(labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The IoU of each class, when a sample of class k stands for ``weights[k]`` pixels; NaN if it has none."""
+    """Each class's IoU, when a sample of class k stands for ``weights[k]`` pixels; NaN if it has none."""
     n_classes = len(weights)
     truth = np.bincount(labels, minlength=n_classes) * weights
     hits = np.bincount(labels[labels == predicted], minlength=n_classes) * weights
@@ -46,12 +45,13 @@ def fit_blend(scores: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.n
     return prior * minimize(loss, np.ones(len(prior)), jac=True, bounds=[(0.02, 4)] * len(prior)).x
 
 
-def fit_offsets(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def fit_offsets(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, cost: float) -> np.ndarray:
     """What to add to ``scores``, (n_classes, n), for the best mean IoU.
 
-    The search starts half way between the classes' shares among the samples and among the labelled pixels.
+    The search starts most of the way from the classes' shares among the samples to those among the labelled
+    pixels. Each step away costs ``cost`` times its square.
     """
-    start = 0.5 * (np.log(weights) - np.log(weights).mean())
+    start = 0.75 * (np.log(weights) - np.log(weights).mean())
     offsets = start.copy()
     for step in (0.4, 0.2, 0.1) if len(weights) <= 16 else (0.3,):
         for label in np.unique(labels):
@@ -60,5 +60,5 @@ def fit_offsets(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> 
             rival, lead = others.argmax(axis=0), others.max(axis=0) - scores[label]
             trials = offsets[label] + step * np.array([0, -1, 1, -2, 2])
             gains = [mean_iou(labels, np.where(trial > lead, label, rival), weights) for trial in trials]
-            offsets[label] = trials[np.argmax(gains - _OFFSET_COST * np.square(trials - start[label]))]
+            offsets[label] = trials[np.argmax(gains - cost * np.square(trials - start[label]))]
     return offsets

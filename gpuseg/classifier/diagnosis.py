@@ -19,7 +19,7 @@ def diagnose(backend: Backend) -> list[str]:
             versions[title] = importlib.import_module(module).__version__
         except (ImportError, OSError, ValueError, AttributeError) as error:
             broken.append(
-                f"{title} cannot be imported ({str(error).strip().partition(chr(10))[0]}): training needs it, "
+                f"{title} cannot be imported ({_gist(error)}): training needs it, "
                 f"prediction does not. Mend: pip install --force-reinstall {title.lower()}"
                 + (
                     "; it also needs the system's OpenMP library (libgomp1, libomp)"
@@ -48,6 +48,10 @@ def diagnose(backend: Backend) -> list[str]:
     if placement.svm == CPU:
         lines.append(f"{cuml_problem()}. For the GPU: install gpuseg's extra cuml-cu{cuda[0]}")
     return lines + _xgboost_build(cuda, placement.xgboost)
+
+
+def _gist(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]
 
 
 def _driver_cuda(backend: Backend) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Features, a block at a time, with the values that they would have if the whole image were filtered at once."""
+"""Features, a block at a time, with the values that they would have in the whole image."""
 
 import copy
 from collections.abc import Callable
@@ -48,6 +48,12 @@ class Extractor(NamedTuple):
     @property
     def n_features(self) -> int:
         return self.features.count(len(self.scaling.gain))
+
+    def levels(self, backend: Backend) -> np.ndarray:
+        """How many times each feature's resolution is halved."""
+        blank = backend.xp.zeros((len(self.scaling.gain), 1, 2, 2), np.float32)
+        fields = self.features.detail(backend, blank) + self.features.context(backend, blank)
+        return np.concatenate([[level] * len(planes) for planes, level in fields])
 
     def tile(self, backend: Backend) -> int:
         """The side of a tile whose window fits in half the free memory."""

@@ -101,7 +101,7 @@ def _multiscale_context(backend: Backend, channels: Array) -> list[Field]:
 
 
 def _texture_pyramid(backend: Backend, brightness: Array, sharp: Array, soft: Array) -> dict[int, Array]:
-    """Local means at levels 1 to 5: of the energies at sigma 1, noise, those at 2 and 4, and band contrast."""
+    """Means at levels 1 to 5 of the energies at sigma 1, noise, those at 2 and 4, and band contrast."""
     xp = backend.xp
     fine = smooth(backend, brightness, _SIGMA_1, 1)
     noise = brightness - fine

@@ -17,7 +17,7 @@ _LIMIT = 1e6  # Squares of scaled values stay finite in float32.
 
 
 class Scaling(NamedTuple):
-    """``(value - offset) * gain``, for each channel. It is fixed in training, and never depends on the input."""
+    """``(value - offset) * gain``, for each channel. It is fixed in training."""
 
     offset: np.ndarray
     gain: np.ndarray
@@ -61,7 +61,7 @@ def _fits_float32(scaling: Scaling) -> bool:
 
 
 def mix_bands(backend: Backend, channels: Array) -> Array:
-    """The mean of the channels, then the bands: two opponent colours for RGB, else channels or runs of them."""
+    """The channels' mean, then the bands: two opponent colours for RGB, else channels or runs of them."""
     n_channels, n_bands = len(channels), count_bands(len(channels))
     if n_bands == 0:
         return channels
@@ -93,7 +93,7 @@ def enlarge(backend: Backend, planes: Array, levels: int, shape: tuple[int, ...]
 
 
 def fill_holes(backend: Backend, channels: Array, valid: Array) -> Array:
-    """Give each pixel without data a mean of the nearest ones with data, so that filters see no edge there."""
+    """Give each pixel without data a mean of the nearest that have it, so that filters see no edge."""
     xp = backend.xp
     pyramid = [xp.concatenate([xp.where(valid, channels, np.float32(0)), valid[None].astype(np.float32)])]
     for _ in range(FILL_LEVELS):

@@ -128,7 +128,7 @@ class Predictor(NamedTuple):
     def _area(
         self, backend: Backend, batch: Batch, area: Box, to_gpu: bool, tile: int | None = None
     ) -> list[Outputs]:
-        """The outputs for ``area`` of each image. Only those that go to a GPU are ever whole in its memory."""
+        """The outputs for ``area`` of each image. Only those that stay on a GPU are whole in its memory."""
         xp = backend.xp if to_gpu else np
         classes = backend.to_device(self.model.classes, np.int32)
         layouts = {

@@ -21,7 +21,7 @@ _LIGHTGBM = {
     "max_depth": 6,
     "max_bin": 63,
     "feature_fraction": 0.25,
-    "lambda_l2": 20.0,
+    "lambda_l2": 10.0,
     "min_data_in_leaf": 20,
 }
 _SVM = {"C": 3.0, "gamma": 0.3, "vectors": 256, "features": 64}

@@ -46,6 +46,7 @@ class Survey(NamedTuple):
     extractor: Extractor
     classes: np.ndarray
     counts: np.ndarray
+    labelled_share: float
     n_images: int
     notes: list[str]
 
@@ -136,16 +137,19 @@ def survey(
 ) -> Survey:
     """Sample a stream of (image, mask, subscript), in which the subscript names the pair in messages."""
     reader, reservoir = MaskReader(ignore), _Reservoir(N_SAMPLES)
-    form, extractor, n_images = None, None, 0
+    form, extractor, n_images, n_pixels = None, None, 0, 0
     for image, mask, subscript in pairs:
         extended, conversion = extend_form(backend, form, image, f"images{subscript}")
         batch = Batch([image], conversion)
         reservoir.n_samples = min(N_SAMPLES, _FEATURE_VALUES // features.count(extended.n_channels))
         for box, labels in reader.chunks(mask, f"masks{subscript}"):
             if image.dtype.kind == "f":
-                labels[~_has_data(backend, batch, box)] = UNLABELLED
+                holes = ~_has_data(backend, batch, box)
+                labels[holes] = UNLABELLED
+                n_pixels -= int(holes.sum())
             reservoir.offer(n_images, box, labels, random)
         n_images += 1
+        n_pixels += mask.size
         if reservoir.counts:
             form = extended
             extractor = extractor or Extractor(features, measure_scaling(_typical(image, reservoir.fresh)))
@@ -157,7 +161,8 @@ def survey(
         raise ValueError(f"masks label {found} where the images have data; label two classes or more")
     notes += [f"class {value} lies wholly on no-data" for value in reader.classes() if value not in classes]
     counts = np.array([reservoir.counts[value] for value in classes.tolist()])
-    return Survey(reservoir.draw(classes, counts), form, extractor, classes, counts, n_images, notes)
+    samples = reservoir.draw(classes, counts)
+    return Survey(samples, form, extractor, classes, counts, counts.sum() / n_pixels, n_images, notes)
 
 
 def _has_data(backend: Backend, batch: Batch, box: Box) -> np.ndarray:

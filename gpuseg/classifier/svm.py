@@ -27,7 +27,7 @@ def fit_svm(
     settings: dict[str, Any],
     where: str,
 ) -> RbfMachine:
-    """``relevance`` weighs each standardised feature, and 0 drops it. Leading samples must be a fair sample."""
+    """``relevance`` weighs each standardised feature, and 0 drops it. Samples come in a fair order."""
     features, labels = features[:_REFIT_SAMPLES], labels[:_REFIT_SAMPLES]
     center, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
     varies = spread > 1e-6 * np.abs(center) + 1e-9
@@ -52,7 +52,7 @@ def fit_svm(
 def support_indices(
     points: np.ndarray, labels: np.ndarray, gamma: float, cost: float, where: str
 ) -> np.ndarray:
-    """The samples that support any class. Binary fits with a numeric gamma mean the same in both libraries."""
+    """The samples that support any class. Binary fits with a numeric gamma are alike in both libraries."""
     if where == CPU:
         from sklearn.svm import SVC
 
@@ -107,7 +107,7 @@ def _refit(
 
 
 def _newton(design: np.ndarray, signs: np.ndarray, system: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """Minimise the squared hinge loss plus ``w' penalty w``. ``system`` is the Hessian with every sample active."""
+    """Minimise the squared hinge loss plus ``w' penalty w``. ``system`` has every sample active."""
 
     def loss(weights: np.ndarray, margins: np.ndarray) -> float:
         return np.square(np.maximum(1 - margins, 0)).sum() + weights @ penalty @ weights

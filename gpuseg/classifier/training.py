@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Array, Backend, on_gpu
+from gpuseg.classifier.base_learners import BaseLearners
 from gpuseg.classifier.folds import make_folds
 from gpuseg.classifier.masks import as_mask
 from gpuseg.classifier.model import Model
@@ -14,10 +15,11 @@ from gpuseg.classifier.placement import place
 from gpuseg.classifier.presets import PRESETS
 from gpuseg.classifier.report import make_report
 from gpuseg.classifier.sampling import survey
-from gpuseg.classifier.stacking import Trainer
+from gpuseg.classifier.stacking import train_stack
 from gpuseg.ops.arguments import as_image
 
 _WHITE = 0xFFFFFF
+_SCRIBBLES = 0.25  # Masks that label less of their images than this are taken for scribbles.
 
 
 def train(
@@ -41,12 +43,13 @@ def train(
                 f"colours is True, but the masks hold {found.classes.max()}, which is no 0xRRGGBB"
             )
         folds = make_folds(found.samples, random)
-        trainer = Trainer(
-            backend, place(backend), found.samples, folds.folds, int(random.integers(2**31 - 1))
+        levels = found.extractor.levels(backend)
+        learners = BaseLearners(
+            backend, place(backend), found.samples, levels, folds.folds, int(random.integers(2**31 - 1))
         )
         # BLAS rounds differently with its number of threads, so the folds are what runs side by side.
         with threadpool_limits(1, "blas"):
-            trained = trainer.train(PRESETS[preset], tune)
+            trained = train_stack(learners, PRESETS[preset], tune, found.labelled_share < _SCRIBBLES)
     report = make_report(
         found, folds, trained, preset=preset, tuned=tune, colours=colours, device=backend.name
     )
@@ -55,7 +58,7 @@ def train(
 
 
 def training_pairs(images: Any, masks: Any, channel_axis: int | None) -> Iterator[tuple[Array, Array, str]]:
-    """Each image with its mask, checked, and the subscript that names them. Each is read once, when it is due."""
+    """Each image with its mask, checked, and the subscript that names them. Each is read once, when due."""
     for name, value in (("images", images), ("masks", masks)):
         if isinstance(value, str) or not (hasattr(value, "__iter__") or hasattr(value, "__getitem__")):
             raise TypeError(

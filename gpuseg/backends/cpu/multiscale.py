@@ -127,7 +127,7 @@ def _differences(planes: np.ndarray, out: np.ndarray, start: int, stop: int, as_
         first = 2 if as_energies else 0
         magnitude, larger, smaller = out[first, p, y], out[first + 1, p, y], out[first + 2, p, y]
         along_x, along_y = out[(first + 3) % 5, p, y], out[(first + 4) % 5, p, y]
-        # Several short loops: one that touched every row would have too many aliases to check, and stay scalar.
+        # Several short loops: one that touched every row would have too many aliases to vectorise.
         for x in range(width):
             along_x[x] = mid[x + 2] - mid[x]
         for x in range(width):

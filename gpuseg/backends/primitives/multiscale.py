@@ -12,7 +12,7 @@ N_TAPS = 6
 
 @primitive
 def smooth(backend: Backend, planes: Array, taps: tuple[float, ...], step: int) -> Array:
-    """A symmetric filter down the columns and then along the rows, at every pixel or (``step`` 2) every other.
+    """A symmetric filter down the columns, then along the rows, at every pixel or (``step`` 2) every other.
 
     ``taps`` holds up to ``N_TAPS`` weights, from the centre outwards. Borders reflect.
     """

@@ -1,0 +1,127 @@
+"""LightGBM and the SVM, trained on all the samples and on each fold."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuseg.backends import Backend
+from gpuseg.backends.forest import Forest
+from gpuseg.backends.primitives.svm import RbfMachine, prepare_rbf, rbf_scores
+from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
+from gpuseg.classifier.boosters import export_lightgbm, fit_lightgbm
+from gpuseg.classifier.extraction import one_thread
+from gpuseg.classifier.folds import Fold
+from gpuseg.classifier.placement import CPU, Placement
+from gpuseg.classifier.sampling import Samples
+from gpuseg.classifier.svm import fit_svm
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_HELD_OUT_SAMPLES = 60_000
+_COARSER = (
+    0.7  # Each halving of a feature's resolution discounts its splits by this, which keeps borders sharp.
+)
+_DRIFT = 1.3
+_DRIFT_IMAGES = 32
+
+
+class BaseLearners:
+    """Lists of learners hold the final one, which saw every sample, and then one for each fold."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        placement: Placement,
+        samples: Samples,
+        levels: np.ndarray,
+        folds: list[Fold],
+        seed: int,
+    ) -> None:
+        self.backend, self.placement, self.samples, self.seed = backend, placement, samples, seed
+        self.n_classes = len(samples.weights)
+        self._levels = levels
+        self._parts = [np.arange(len(samples.labels)), *(fold.train for fold in folds)]
+        # Samples come in a fair order, so the first ones of each fold serve where fewer are enough.
+        self._held = [fold.held_out[: _HELD_OUT_SAMPLES // len(folds)] for fold in folds]
+        self.labels = samples.labels[np.concatenate([np.arange(0), *self._held])]
+        """The class of each held-out sample."""
+        self.fold_of = np.repeat(np.arange(len(folds)), list(map(len, self._held)))
+
+    def lightgbm(self, settings: dict[str, Any], final: bool = True) -> tuple[list[Forest], list[np.ndarray]]:
+        """The trees, and the gain that they owe to each feature."""
+        parts, where = range(not final, len(self._parts)), self.placement.lightgbm
+        options = settings | {
+            "seed": self.seed,
+            "num_threads": max(self.backend.threads // len(parts), 1),
+            "feature_contri": (_COARSER**self._levels).tolist(),
+        }
+        if self.n_classes == 2:  # One tree a round serves both classes.
+            options.update(rounds=3 * settings["rounds"], learning_rate=settings["learning_rate"] / 2)
+
+        def fit(part: int) -> tuple[Forest, np.ndarray]:
+            booster = fit_lightgbm(*self._table(part), self.n_classes, options, where)
+            return export_lightgbm(booster), booster.feature_importance("gain")
+
+        results = self.map(where, fit, parts)
+        return [forest for forest, _ in results], [gain for _, gain in results]
+
+    def svm(self, settings: dict[str, Any], gains: list[np.ndarray], final: bool = True) -> list[RbfMachine]:
+        """Each reads the features that LightGBM found most useful in the same samples."""
+        where = self.placement.svm
+
+        def fit(part: int) -> RbfMachine:
+            gain = gains[part] + 1e-3 * gains[part].mean() + 1e-30
+            relevance = gain**0.25
+            relevance[np.argsort(-gain, kind="stable")[settings["features"] :]] = 0
+            return fit_svm(*self._table(part), self.n_classes, relevance, settings, where)
+
+        return self.map(where, fit, range(not final, len(self._parts)))
+
+    def held_out(self, learners: Sequence[Forest | RbfMachine]) -> np.ndarray:
+        """(n_classes, n): the scores that each fold's learner gives the samples that it did not see."""
+        pairs = zip(learners, self._held, strict=True)
+        scores = [self.evaluate(learner, self.samples.features[held].T) for learner, held in pairs]
+        return np.concatenate([np.empty((self.n_classes, 0), np.float32), *scores], axis=1)
+
+    def evaluate(self, learner: Forest | RbfMachine, features: np.ndarray) -> np.ndarray:
+        """(n_features, n) -> (n_classes, n), by the code that will serve predictions."""
+        backend = self.backend
+        planar = backend.to_device(features, np.float32)
+        scores = backend.xp.empty((self.n_classes, features.shape[1]), np.float32)
+        if isinstance(learner, Forest):
+            forest_scores(backend, prepare_forest(backend, learner), planar, scores)
+        else:
+            rbf_scores(backend, prepare_rbf(backend, learner), planar, scores)
+        return backend.to_host(scores)
+
+    def map(self, where: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Side by side on the CPU; one after another on a GPU, where the calling thread has the device."""
+        return (self.backend if where == CPU else one_thread(self.backend)).map(function, items)
+
+    def _table(self, part: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self.samples.take(self._parts[part])
+        add_drift(chosen, np.random.default_rng([self.seed, part]))
+        return chosen.features, chosen.labels
+
+
+def add_drift(samples: Samples, random: np.random.Generator) -> None:
+    """Move half the samples as the same class moves from image to image, with exposure, focus or noise.
+
+    Otherwise the learners tell a few training images apart by such traits, and fit each one separately.
+    """
+    features, labels, places, _ = samples
+    images, counts = np.unique(places[:, 0], return_counts=True)
+    if len(images) < 2:
+        return
+    centres = np.zeros((labels.max() + 1, features.shape[1]), np.float32)
+    for label in np.unique(labels):
+        centres[label] = features[labels == label].mean(axis=0, dtype=np.float64)
+    largest = np.argsort(-counts, kind="stable")[:_DRIFT_IMAGES]
+    members = (places[:, 0] == image for image in images[largest])
+    drifts = np.stack([(features[own] - centres[labels[own]]).mean(axis=0) for own in members])
+    # Many images show their variety by themselves.
+    spreads = _DRIFT * np.sqrt(min(8 / len(images), 1) * counts[largest] / counts[largest].sum())
+    moved = np.flatnonzero(random.random(len(labels)) < 0.5)
+    features[moved] += (random.normal(size=(len(moved), len(drifts))) * spreads).astype(np.float32) @ drifts
