@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from gpuseg.backends.cuda.interop import from_host
 from gpuseg.backends.threads import thread_map
 
 Array: TypeAlias = Any
@@ -78,11 +79,7 @@ class Backend(ABC):
         """A result where the caller's input was: a CuPy array if ``to_gpu``, else a NumPy array."""
         if not to_gpu:
             return self.to_host(array)
-        if self.kind == "cuda":
-            return array
-        import cupy
-
-        return cupy.asarray(array)
+        return array if self.kind == "cuda" else from_host(array)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """``function`` of each item, in order, on up to ``threads`` host threads."""

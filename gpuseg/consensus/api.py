@@ -192,7 +192,7 @@ def fuse(
 
     Examples
     --------
-    >>> fuse([[[7, 7, 3, 3]], [[0, 0, 1, 1]], [[5, 6, 6, 6]]], device="cpu").labels
+    >>> fuse([[[7, 7, 3, 3]], [[0, 0, 1, 1]], [[5, 5, 5, 6]]], weights=[2, 2, 1], device="cpu").labels
     array([[1, 1, 2, 2]], dtype=int32)
     """
     members = as_members(maps)

@@ -84,5 +84,5 @@ def find_strays(backend: Backend, maps: Array, votes: np.ndarray) -> np.ndarray:
     surprises /= np.linalg.norm(surprises, axis=1, keepdims=True) + 1e-9
     agreement = (surprises * (surprises.sum(axis=0) - surprises)).sum(axis=1) / (n_members - 1)
     typical = np.median(agreement)
-    strays = (agreement < _STRAY * typical) & (typical > 0.1) & surprises.any(axis=1)
+    strays = (agreement < _STRAY * typical) & (typical > 0.1) & (together != usable).any(axis=(1, 2))
     return strays if 2 * int(votes[strays].sum()) < int(votes.sum()) else none

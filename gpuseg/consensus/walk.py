@@ -9,7 +9,6 @@ from gpuseg.consensus.atoms import Atoms
 from gpuseg.consensus.seeds import Seeds
 
 BETA = 30
-_NODES_PER_SEED = 2000
 
 
 def atom_graph(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float) -> Graph:
@@ -33,7 +32,7 @@ def walk(
     """
     graph, n_seeds = atom_graph(backend, atoms, seeds, beta), seeds.sizes.shape[1]
     # Elimination's time grows with the graph's fill, and that of conjugate gradients with the seeds.
-    if may_iterate and int((seeds.of_atom < 0).sum()) > _NODES_PER_SEED * n_seeds:
+    if may_iterate and int((seeds.of_atom < 0).sum()) > max(50_000, 200 * n_seeds):
         from gpuseg.ops.walker import solve
 
         probabilities = solve(backend, graph, n_seeds)

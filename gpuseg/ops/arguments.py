@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Array, on_gpu
+from gpuseg.backends.cuda.interop import from_tensor
 
 MAX_CHANNELS = 256
 
@@ -14,11 +15,7 @@ MAX_CHANNELS = 256
 def as_array(value: Any, name: str) -> Array:
     """``value`` as a NumPy or CuPy array of real numbers, where it already is and without a copy if possible."""
     if on_gpu(value):
-        if not hasattr(value, "get"):
-            import cupy
-
-            value = cupy.from_dlpack(value)
-        array = value
+        array = value if hasattr(value, "get") else from_tensor(value)
     else:
         array = np.asarray(value)
     if array.dtype.kind not in "biuf":
