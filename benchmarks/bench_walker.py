@@ -43,17 +43,16 @@ def _seeds(shape: tuple[int, ...], n_labels: int) -> np.ndarray:
 
 def _cases(suite: Suite) -> Iterator[tuple[str, np.ndarray, int, bool]]:
     """The name, the data, the number of labels, and whether the peers run too."""
+    with_large = suite.on_gpu or not suite.quick
     for name, shape, kind in suite.cases():
-        is_large = shape[0] > 1000
-        if suite.on_gpu or not (is_large and suite.quick):
-            yield name, make_image(kind, shape), 2, not is_large and (kind == "photo" or not suite.quick)
+        if shape[0] < 1000:  # The peers divide by a flat image's spread of zero.
+            yield name, make_image(kind, shape), 2, kind == "photo" or (kind == "noise" and not suite.quick)
+        elif with_large:
+            yield name, make_image(kind, shape), 2, False
     yield "photo 481x321", make_image("photo", (321, 481)), 8, not (suite.quick and suite.on_gpu)
-    for name, data in (
-        ("photo 2048x2048", make_image("photo", (2048, 2048))),
-        ("volume 128^3", _volume(128)),
-    ):
-        for n_labels in (2, 8):
-            yield name, data, n_labels, not suite.quick
+    if with_large:
+        large = {"photo 2048x2048": make_image("photo", (2048, 2048)), "volume 128^3": _volume(128)}
+        yield from ((name, data, n, not suite.quick) for name, data in large.items() for n in (2, 8))
 
 
 def _cupyx_cg(suite: Suite, data: Any, labels: Any) -> Solver:
@@ -97,31 +96,38 @@ def _peers(suite: Suite, data: Any, labels: Any, options: dict[str, Any]) -> Ite
             yield "scikit-image bf", mode(skimage, "bf")
         if suite.peer("pyamg"):
             yield "scikit-image cg_mg", mode(skimage, "cg_mg")
-        if labels.size < 10**5 or labels.ndim == 3:  # On larger planes it needs many thousands of iterations.
+        if labels.size < 10**5:  # Above that it takes thousands of iterations, and is the slowest mode.
             yield "scikit-image cg_j", mode(skimage, "cg_j")
 
 
 def _time_peer(suite: Suite, case: str, tool: str, solve: Solver, reference: Any) -> None:
-    deadline = time.perf_counter() + (3 if suite.quick and suite.on_gpu else 10 if suite.quick else 120)
+    deadline = time.perf_counter() + (3 if suite.quick and suite.on_gpu else 10 if suite.quick else 60)
+    error = np.inf
     for tolerance in _TOLERANCES:
-        start = time.perf_counter()
+        start, last_error = time.perf_counter(), error
         error = float(abs(solve(tolerance) - reference).max())
         seconds = time.perf_counter() - start
-        if error <= _ACCURACY or start + 2 * seconds > deadline:
+        is_stuck = error == last_error  # As when cg_mg stops at its limit of 30 iterations.
+        if error <= _ACCURACY or is_stuck or start + 2 * seconds > deadline:
             break
     figures = {"tolerance": tolerance, "error": error, "accurate": error <= _ACCURACY}
-    if seconds > 0.5:
+    if seconds > 3:
         suite.record(_TASK, case, tool, seconds=seconds, **figures)
     else:
         suite.time(_TASK, case, tool, partial(solve, tolerance), **figures)
 
 
-def _peak_bytes(call: Callable[[], Any]) -> int:
+def _with_peak(suite: Suite, call: Callable[[], Any]) -> tuple[Any, int]:
+    """The result of ``call``, and the most memory that it held on the device under test."""
+    if suite.on_gpu:
+        cuda = suite.peer("cupy").cuda
+        pool = cuda.MemoryPool()
+        with cuda.using_allocator(pool.malloc):
+            return call(), pool.total_bytes()
     tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
+    result, peak = call(), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak
+    return result, peak
 
 
 def run(suite: Suite) -> None:
@@ -137,13 +143,13 @@ def run(suite: Suite) -> None:
         # The direct solver's row shows how far this reference is from an independent exact answer.
         with_cpu = suite.on_gpu and not (suite.quick and labels.size > 10**6)
         reference = place(on_cpu(tol=0)) if with_cpu else ours(tol=0)
-        error = float(abs(ours() - reference).max())
+        result, peak = _with_peak(suite, ours)
+        error = float(abs(result - reference).max())
         assert error <= _ACCURACY, f"{case}: off by {error}"
-        memory = {} if suite.on_gpu or suite.quick else {"bytes_per_pixel": _peak_bytes(ours) / labels.size}
-        suite.time(_TASK, case, "gpuseg", ours, error=error, **memory)
+        suite.time(_TASK, case, "gpuseg", ours, error=error, bytes_per_pixel=peak / labels.size)
         if with_cpu:
             suite.time(_TASK, case, "gpuseg cpu", on_cpu)
-        if with_peers and not name.startswith("flat"):  # The peers divide by a flat image's zero spread.
+        if with_peers:
             with warnings.catch_warnings(action="ignore"):
                 for tool, solve in _peers(suite, data, labels, options):
                     _time_peer(suite, case, tool, solve, reference)

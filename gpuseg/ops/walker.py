@@ -38,7 +38,7 @@ def solve_in_blocks(backend: Backend, graph: Graph, n_seeds: int, tolerance: flo
     n_nodes = len(graph.indptr) - 1
     if n_nodes == 0 or n_seeds == 0:
         return
-    if not _suits_elimination(n_nodes, len(graph.columns), n_seeds):
+    if not _suits_elimination(backend, n_nodes, len(graph.columns), n_seeds):
         try:
             return _iterate(backend, graph, n_seeds, tolerance, take)
         except NotConverged as error:
@@ -48,10 +48,11 @@ def solve_in_blocks(backend: Backend, graph: Graph, n_seeds: int, tolerance: flo
     _pass_on(backend, [probabilities], probabilities.any(axis=0), tolerance, take)
 
 
-def _suits_elimination(n_nodes: int, n_edges: int, n_seeds: int) -> bool:
+def _suits_elimination(backend: Backend, n_nodes: int, n_edges: int, n_seeds: int) -> bool:
     """Elimination takes time quadratic in a flat grid's pixels, worse in a volume's, and little per seed."""
     is_flat = n_edges <= 4 * n_nodes
-    return n_nodes <= 500 or (is_flat and n_nodes <= 300 * max(n_seeds, 8) and n_nodes * n_seeds <= 2**24)
+    n_blocks = max(1, n_seeds / 8) if backend.kind == "cpu" else 1  # A GPU iterates quickly on any number.
+    return n_nodes <= 500 or (is_flat and n_nodes <= 2400 * n_blocks and n_nodes * n_seeds <= 2**24)
 
 
 def _iterate(backend: Backend, graph: Graph, n_seeds: int, tolerance: float, take: Consumer) -> None:
