@@ -93,25 +93,20 @@ def fuse_batch(
     else:
         seeds = choose_seeds(backend, atoms, _seeds_wanted(np.diff(atoms.starts), n_labels, n_regions))
         n_seeds = seeds.counts
-        rungs = (
-            _LADDER[: np.searchsorted(_LADDER, n_seeds.max()) + 1] if n_regions is None else [1, n_regions]
-        )
-        ladder = np.array(rungs)[::-1].copy()
+        every_k = _LADDER[: np.searchsorted(_LADDER, n_seeds.max()) + 1]
+        ladder = every_k[::-1].copy() if n_regions is None else np.array([n_regions, 1])
         cuts = _cut(backend, atoms, seeds, rules, ladder)[2]
         scores = _score(backend, atoms, cuts, n_seeds, n_labels)
-        # Eq. 2, with ties going to the fewest regions.
-        best = (
-            len(ladder) - 1 - scores.round(9)[:, ::-1].argmax(axis=1)
-            if n_regions is None
-            else np.zeros(n_images, int)
-        )
+        best = np.zeros(n_images, np.int64)
+        if n_regions is None:  # Eq. 2, with ties going to the fewest regions.
+            best = len(ladder) - 1 - scores.round(9)[:, ::-1].argmax(axis=1)
         n_groups, anmi = np.minimum(ladder[best], n_seeds), scores[np.arange(n_images), best]
         cut = cuts[backend.to_device(best)[atoms.owners], xp.arange(len(atoms.owners))]
         labels = look_up(backend, cut.astype(np.int32), atoms.regions, -1)
 
     packed = pack_atoms(backend, atoms, to_gpu)
     states = zip(packed, n_groups.tolist(), n_seeds.tolist(), anmi.tolist(), strict=True)
-    return labels, [Fused(rules, *own, *rest) for own, *rest in states]
+    return labels, [Fused(rules, *own, k, most, score) for own, k, most, score in states]
 
 
 def disagreement(backend: Backend, maps: Array, votes: np.ndarray) -> Array:

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -50,7 +52,7 @@ def test_each_merge_joins_the_most_similar_groups(cpu, maps):
     groups = group_seeds(cpu, atoms, seeds, np.arange(15, 0, -1))[0].T
     signatures = atoms.signatures[:, seeds.atoms[0]]
     alike = (signatures[:, :, None] == signatures[:, None]).mean(axis=0)
-    for before, after in zip(groups, groups[1:], strict=False):
+    for before, after in pairwise(groups):
         shares = (before == np.arange(15)[:, None]) * seeds.sizes[0]
         shares = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
         similarity = np.triu(shares @ alike @ shares.T, 1)

@@ -98,7 +98,7 @@ def _small_terms() -> np.ndarray:
 
 
 @inline
-def _term(n: int, small: np.ndarray) -> int:
+def _term(n: int, small: np.ndarray) -> np.int64:
     return small[np.uint32(n)] if n < _TABULATED else np.int64(np.rint(n * np.log(n) * ENTROPY_UNIT))
 
 
@@ -117,7 +117,7 @@ def _apply_moves(
     cells = table.reshape(-1)
     counted = np.zeros(len(cells), np.int32)
     changed = np.empty(2 * ends[0] + 1, np.uint64)
-    total = 0
+    total = np.int64(0)
     for k in range(len(ends)):
         n_changed = np.uint64(0)
         for j in range(ends[k - 1] if k else 0, ends[k]):

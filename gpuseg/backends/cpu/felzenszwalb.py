@@ -137,10 +137,10 @@ def _contract(edges: np.ndarray, plane: np.ndarray, width: int, direction_bits: 
         n_live = n_unsealed = np.uint64(0)
         chunk = edges[start : start + _CHUNK]
         for i in range(len(chunk)):
-            p = _U(_U(chunk[i]) >> _U(direction_bits))
-            q = _U(p + steps[chunk[i] & np.uint64(2 * direction_bits - 1)])
-            a, b = parent[parent[p]], parent[parent[q]]
-            parent[p], parent[q] = a, b
+            pixel = _U(_U(chunk[i]) >> _U(direction_bits))
+            other = _U(pixel + steps[chunk[i] & np.uint64(2 * direction_bits - 1)])
+            a, b = parent[parent[pixel]], parent[parent[other]]
+            parent[pixel], parent[other] = a, b
             firsts[i], seconds[i] = a, b
         for i in range(len(chunk)):
             a, b = firsts[i], seconds[i]

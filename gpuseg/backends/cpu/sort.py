@@ -26,9 +26,9 @@ def _radix_sort(costs: np.ndarray, ordered: np.ndarray, spare: np.ndarray) -> No
         for digit in range(len(places)):
             places[digit], total = total, total + places[digit]
     for i in range(len(costs)):
-        digit = _U(costs[i] & 1023)
-        place = low[digit]
-        low[digit] = place + 1
+        lowest = _U(costs[i] & 1023)
+        place = low[lowest]
+        low[lowest] = place + 1
         ordered[place] = _U(costs[i]) << _U(32) | _U(i)
     _scatter(ordered, middle, _U(42), spare)
     _scatter(spare, high, _U(52), ordered)
