@@ -39,18 +39,22 @@ def main() -> None:
     backend = resolve(options.device, options.threads)
     suite = Suite(backend.name, backend.threads, options.quick, options.data)
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
+    flags = ["--quick"] * options.quick + ["--data DATA"] * bool(options.data)
     report = {
-        "command": " ".join(["python -m benchmarks", *options.only, *["--quick"] * options.quick]),
+        "command": " ".join(["python -m benchmarks", *options.only, *flags, f"--threads {backend.threads}"]),
         "device": backend.describe(),
         "processor": _processor(),
         "python": platform.python_version(),
         "versions": {name: version for name, version in sorted(installed.items()) if _LIBRARIES.match(name)},
     }
     for name in options.only or names:
+        n_before = len(suite.rows)
         with backend.active():
             importlib.import_module(f"benchmarks.bench_{name}").run(suite)
+        for row in suite.rows[n_before:]:
+            row["benchmark"] = name
         results = {**report, "missing_peers": sorted(suite.missing), "rows": suite.rows}
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
+        options.output.write_text(json.dumps(results).replace('{"task"', '\n{"task"') + "\n")
     if suite.missing:
         print("Peers that are not installed:", ", ".join(sorted(suite.missing)), file=sys.stderr)
 
