@@ -17,20 +17,20 @@ _SIGNATURES = re.compile(
 
 
 @contextmanager
-def open_raster(path: PathLike, max_pixels: int | None = None) -> Iterator[Raster]:
-    """The stored samples of a file whose header is within the limits."""
+def open_raster(path: PathLike, max_pixels: int | None = None, labels: bool = False) -> Iterator[Raster]:
+    """The stored samples of a file whose header is within the limits. ``labels`` says what it holds."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is a {type(path).__name__}; pass the name of an image file")
     with open(path, "rb") as file:
         with blaming(path):
-            raster = _decoder(file)
+            raster = _decoder(file, labels)
         with closing(raster):
             with blaming(path):
                 check_header(raster.header, max_pixels)
             yield raster
 
 
-def _decoder(file: BinaryIO) -> Raster:
+def _decoder(file: BinaryIO, labels: bool) -> Raster:
     start = file.read(12)
     file.seek(0)
     match = _SIGNATURES.match(start)
@@ -45,7 +45,7 @@ def _decoder(file: BinaryIO) -> Raster:
     if match.lastgroup == "Npy":
         from gpuseg.files.npy import NpyRaster
 
-        return NpyRaster(file)
+        return NpyRaster(file, labels)
     from gpuseg.files.pictures import PictureRaster
 
     return PictureRaster(file, str(match.lastgroup))

@@ -146,7 +146,7 @@ class OpenImage:
                 band = self._raster.window(plane, slice(top, min(top + step, stored.height)))
                 alpha = self._expand(band)[:, :, -1]
                 ends |= {alpha.min(), alpha.max()}
-                extreme += np.count_nonzero((alpha == 0) | (alpha == self._full))
+                extreme += int(np.count_nonzero((alpha == 0) | (alpha == self._full)))
         self._see_through = len(ends) > 1
         if self._alpha == "doubtful":
             opaque_or_clear = max(ends) == self._full and extreme >= 0.75 * stored.pixels * stored.n_planes

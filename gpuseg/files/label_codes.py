@@ -77,9 +77,9 @@ def class_code(legend: Legend, is_tiff: bool, georeferenced: bool) -> LabelCode:
         if len(values) > 256 or (is_tiff and not georeferenced):
             return LabelCode("colours", np.dtype(np.uint8), False, nodata, values, colours)
         indices = np.roll(np.arange(len(values), dtype=np.uint8), 1)
-        palette = np.zeros(256, np.int32)
-        palette[indices] = colours
-        return LabelCode("colours", np.dtype(np.uint8), False, nodata, values, indices, palette)
+        shown = np.zeros(256, np.int32)
+        shown[indices] = colours
+        return LabelCode("colours", np.dtype(np.uint8), False, nodata, values, indices, shown)
     if not is_tiff and high >= 1 << 24:
         return _tabled(values, regions=False)
     top = next(top for top in (0xFF, 0xFFFF, 0xFFFFFF, 2**31 - 1, 2**63 - 1) if max(high, len(used)) <= top)

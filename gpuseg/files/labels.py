@@ -103,13 +103,17 @@ def decode_labels(path: PathLike) -> LabelFile:
             maps = _whole_numbers(read_segmentations(path))
         header = Header(maps.shape[1], maps.shape[2], planes=(len(maps),), plane_axes="I")
         return LabelFile(maps, header, regions=True, alternatives=True)
-    with open_raster(path) as raster, blaming(path):
+    with open_raster(path, labels=True) as raster, blaming(path):
         note = read_note(path)
         if note is not None and note.get("kind") == "labels":
-            raster.nodata = None  # The note says it, and -1 may be an id.
-            return _as_written(_decode(raster), note)
-        file = _decode(raster)
-    if file.colours and all_grey(file.values[..., :1, :]) and all_grey(distinct(file.values)):
+            return _as_written(raster, note)
+        return _in_greys(_decode(raster))
+
+
+def _in_greys(file: LabelFile) -> LabelFile:
+    """A palette file whose colours are all grey, as grey values."""
+    # RGB files that are grey have been read as numbers already.
+    if file.palette is not None and all_grey(np.array([*file.palette.values()], np.int32)):
         return replace(file, values=file.values // GREY, colours=False)  # -1 stays -1.
     return file
 
@@ -125,9 +129,7 @@ def _decode(raster: Raster) -> LabelFile:
     bands = header.channels - (raster.alpha is not None)
     if bands not in (1, 3) or raster.model == "cmyk":
         raise Refusal(f"the mask has {header.channels} channels; save one value or one RGB colour per pixel")
-    check_decoding(header.n_planes * header.pixels, 4)
-    planes = [raster.window(plane) for plane in range(header.n_planes)]
-    samples = planes[0] if len(planes) == 1 else np.concatenate(planes)
+    samples = _samples(raster)
     missing = np.zeros(samples.shape[:2], bool)
     if raster.alpha:
         samples, alpha = samples[:, :, :-1], samples[:, :, -1]
@@ -140,11 +142,12 @@ def _decode(raster: Raster) -> LabelFile:
 
     shape = (*header.planes, header.height, header.width)
     indices = palette = None
-    colours = raster.palette is not None or (bands == 3 and not _equal_bands(samples))
+    colours = raster.palette is not None or (bands == 3 and not _equal_bands(samples, missing))
     if raster.palette is not None:
         table, indices = pack(raster.palette), samples.astype(np.uint8, copy=False).reshape(shape)
-        values = table[indices]
-        palette = {int(index): int(table[index]) for index in distinct(indices[~missing.reshape(shape)])}
+        values = table.take(indices)
+        shown = indices[~missing.reshape(shape)] if missing.any() else indices
+        palette = {int(index): int(table[index]) for index in distinct(shown)}
     else:
         values = (pack(_bytes(samples)) if colours else _whole_numbers(samples[:, :, 0])).reshape(shape)
     valid = ~missing.reshape(shape) if missing.any() else None
@@ -155,8 +158,16 @@ def _decode(raster: Raster) -> LabelFile:
     )
 
 
-def _equal_bands(samples: np.ndarray) -> bool:
-    return all(np.array_equal(samples[:, :, 0], samples[:, :, band]) for band in (1, 2))
+def _samples(raster: Raster) -> np.ndarray:
+    """(planes * H, W, C): all planes, one below the other."""
+    header = raster.header
+    check_decoding(header.n_planes * header.pixels, 4)
+    planes = [raster.window(plane) for plane in range(header.n_planes)]
+    return planes[0] if len(planes) == 1 else np.concatenate(planes)
+
+
+def _equal_bands(samples: np.ndarray, missing: np.ndarray) -> bool:
+    return all(((samples[:, :, 0] == samples[:, :, band]) | missing).all() for band in (1, 2))
 
 
 def _bytes(rgb: np.ndarray) -> np.ndarray:
@@ -186,26 +197,32 @@ def _whole_numbers(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)
 
 
-def _as_written(file: LabelFile, note: dict[str, Any]) -> LabelFile:
+def _as_written(raster: Raster, note: dict[str, Any]) -> LabelFile:
     """Undo ``label_codes``. An editor may have changed the palette or the mode and kept the note."""
     if note["gpuseg"] > NOTE_FORMAT:
         raise Refusal("the file was written by a newer gpuseg; upgrade to read it")
-    form, regions = note["form"], note["regions"]
-    stored = distinct(file.values)
-    meant = stored.astype(np.int64)
-    if form != "numbers" and not file.colours:
-        meant = np.where(meant < 0, meant, meant * GREY)
-    if form == "palette":
-        known = dict(zip(label_colours().tolist(), range(256), strict=True)) | {-1: -1}
-        if not known.keys() >= set(meant.tolist()):
-            return file
-        meant = np.array([known[colour] for colour in meant.tolist()])
-    missing = meant == note["nodata"]
-    if file.valid is not None and form != "numbers":
-        missing |= stored == -1
+    header, form, regions = raster.header, note["form"], note["regions"]
+    blank = 0 if regions else -1
+    raster.nodata = None  # The note says it, and -1 may be an id.
+    if form == "palette" and raster.palette is not None and (pack(raster.palette) == label_colours()).all():
+        values = _samples(raster).astype(np.int32).reshape(*header.planes, header.height, header.width)
+    else:
+        file = _decode(raster)
+        values = file.values
+        if form != "numbers" and not file.colours:
+            values = np.maximum(values * GREY, -1)
+        if form == "palette":
+            colours = distinct(values)
+            known = dict(zip(label_colours().tolist(), range(256), strict=True)) | {-1: note["nodata"]}
+            if not known.keys() >= set(colours.tolist()):
+                return _in_greys(file)
+            values = translate(values, colours, np.array([known[c] for c in colours.tolist()], np.int32))
+        elif file.valid is not None:
+            values[~file.valid] = note["nodata"]
+    missing = values == note["nodata"]
     if "table" in note:
-        meant = np.array(note["table"], np.int64)[np.where(missing, 0, meant)]
-    meant[missing] = 0 if regions else -1
-    values = translate(file.values, stored, _whole_numbers(meant))
-    valid = values != (0 if regions else -1) if missing.any() else None
-    return LabelFile(values, file.header, valid, form == "colours", regions)
+        values = _whole_numbers(np.array(note["table"], np.int64)).take(values)
+    if not missing.any():
+        return LabelFile(values, header, None, form == "colours", regions)
+    values[missing] = blank
+    return LabelFile(values, header, ~missing, form == "colours", regions)

@@ -67,8 +67,14 @@ def all_grey(packed: np.ndarray) -> bool:
 
 def distinct(values: np.ndarray) -> np.ndarray:
     """The sorted values of a label map. Only the first pixel of each run is sorted."""
-    flat = values.ravel()
-    return np.unique(np.concatenate([flat[:1], flat[1:][flat[1:] != flat[:-1]]]))
+    heads = _run_heads(values.ravel())
+    return _run_heads(np.sort(heads.astype(np.result_type(heads, np.int32), copy=False)))
+
+
+def _run_heads(flat: np.ndarray) -> np.ndarray:
+    starts = np.ones(flat.size, bool)
+    np.not_equal(flat[1:], flat[:-1], out=starts[1:])
+    return flat.compress(starts)
 
 
 def translate(values: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -76,5 +82,5 @@ def translate(values: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarra
     if len(old) and old[0] >= -1 and old[-1] <= 0xFFFF:
         table = np.zeros(int(old[-1]) + 2, new.dtype)  # The spare last entry serves -1.
         table[old] = new
-        return table[values]
+        return table.take(values)
     return new[np.searchsorted(old, values)]

@@ -200,6 +200,8 @@ class MaskSet:
         colours = sorted(self._index_colours.get(value, ()))
         if is_colour or not colours or (meant and not self._colours):
             self._ignored_values.update(meant[-1:])
+            if self._colours and not is_colour and meant == [value] and 0 < value < 256:
+                self.notes.append(f"--ignore {text} is the colour #{value:06X}")
             if not meant and value >= 0:
                 self.notes.append(f"no mask holds the ignored value {text}")
             return

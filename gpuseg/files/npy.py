@@ -11,18 +11,28 @@ from gpuseg.files.raster import Raster, check_length, map_array
 
 
 class NpyRaster(Raster):
-    def __init__(self, file: BinaryIO) -> None:
+    """An array names no axes: three of them are (H, W, C) in an image, and mostly (N, H, W) in labels."""
+
+    def __init__(self, file: BinaryIO, labels: bool) -> None:
         major, _ = npy_format.read_magic(file)
         read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
         shape, fortran, dtype = read(file)
         if len(shape) not in (2, 3):
             raise Refusal(f"the array has shape {shape}; save (H, W) or (H, W, C), or a stack as a TIFF")
-        height, width, channels = (*shape, 1)[:3]
+        planes = shape[:1] if labels and len(shape) == 3 and shape[2] > 4 else ()
+        height, width, channels = (*shape[len(planes) :], 1)[:3]
+        if height <= 8 and min(width, channels) > 16:
+            raise Refusal(
+                f"the array of shape {shape} seems to have its channels first; save it as (H, W, C)"
+            )
         native = dtype.newbyteorder("=")
-        self.header = Header(height, width, channels, native, stored_dtype=native, streams=True)
-        self._layout = (file, file.tell(), (height, width, channels), dtype, "F" if fortran else "C")
+        self.header = Header(
+            height, width, channels, native, planes, "I" * len(planes), stored_dtype=native, streams=True
+        )
+        stored = (self.header.n_planes, height, width, channels)
+        self._layout = (file, file.tell(), stored, dtype, "F" if fortran else "C")
         if not dtype.hasobject:
             check_length(file, file.tell() + math.prod(shape) * dtype.itemsize)
 
     def _decode(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
-        return np.array(map_array(*self._layout)[rows, columns], self.header.dtype, order="C")
+        return np.array(map_array(*self._layout)[plane, rows, columns], self.header.dtype, order="C")

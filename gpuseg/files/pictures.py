@@ -11,6 +11,7 @@ from gpuseg.files.header import INCH, Calibration, Header, Refusal
 from gpuseg.files.raster import Raster, upright
 
 _ORIENTATION = 274
+_BAND_PIXELS = 1 << 18  # Pillow copies twice on the way to an array, which is cheap within the cache.
 _DTYPES = {"1": bool, "I;16": np.uint16, "I": np.uint16}  # "I" is 16-bit PNM.
 _WIDE_PNG_CHANNELS = {2: 3, 4: 2, 6: 4}  # By colour type.
 
@@ -61,11 +62,17 @@ class PictureRaster(Raster):
             return np.ascontiguousarray(
                 imagecodecs.png_decode(self._file.read())[..., : self.header.channels]
             )
-        self._picture.load()
-        samples = np.asarray(self._picture)
-        if self._picture.mode == "1":
-            samples = samples.view(np.uint8)  # Pillow's True is the byte 255.
-        return np.atleast_3d(samples.astype(self.header.dtype))
+        picture, (width, height) = self._picture, self._picture.size
+        picture.load()
+        samples = np.empty((height, width, self.header.channels), self.header.dtype)
+        step = max(1, _BAND_PIXELS // width)
+        for top in range(0, height, step):
+            band = np.asarray(
+                picture.crop((0, top, width, min(top + step, height))) if height > step else picture
+            )
+            # Pillow's True is the byte 255.
+            samples[top : top + step] = np.atleast_3d(band.view(np.uint8) if band.dtype == bool else band)
+        return samples
 
 
 def _palette(picture: Any) -> np.ndarray:

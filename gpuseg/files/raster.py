@@ -95,5 +95,5 @@ class Raster(ABC):
             slice(length - span.stop, length - span.start) if flip else span
             for (span, length), flip in zip(spans, backwards, strict=True)
         )
-        block = np.flip(self._decode(plane, *stored), [axis for axis in (0, 1) if backwards[axis]])
+        block = np.flip(self._decode(plane, *stored), tuple(axis for axis in (0, 1) if backwards[axis]))
         return np.ascontiguousarray(block.swapaxes(0, 1) if swapped else block)

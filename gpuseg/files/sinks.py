@@ -71,7 +71,7 @@ class TiffSink:
     def __init__(self, header: Header, folder: Path, tile: int | None) -> None:
         self._header, self._tile = header, tile
         self._rows = max(1, _STRIP_BYTES // header.width)
-        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=folder)  # noqa: SIM115
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(folder))  # noqa: SIM115
         self._segments: list[tuple[int, np.dtype]] = []
         self._channels: tuple[int, ...] = ()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuseg.files.finding import EXTRAS, TIFF_SUFFIXES
-from gpuseg.files.header import Header
+from gpuseg.files.header import MAX_PIXELS, Header
 from gpuseg.files.label_codes import LabelCode, class_code, region_code
 from gpuseg.files.legend import Legend
 from gpuseg.files.raster import PathLike
@@ -83,6 +83,10 @@ class Writer:
             )
         if not self._is_tiff and (header.n_planes > 1 or kind == "probabilities"):
             raise ValueError(f"{path}: a PNG holds neither a stack nor probabilities; these need a .tif name")
+        if not self._is_tiff and header.pixels > MAX_PIXELS:
+            raise ValueError(
+                f"{path}: the limit for a PNG is {MAX_PIXELS:,} pixels; save the input as a TIFF"
+            )
         if tile is not None and (tile < 16 or tile % 16):
             raise ValueError(f"tile is {tile}; pass a multiple of 16")
         self._kind, self._path, self._header, self._legend = kind, path, header, legend

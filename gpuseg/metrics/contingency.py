@@ -13,6 +13,7 @@ Ignore: TypeAlias = int | Iterable[int] | None
 
 _PIECE = {"cpu": 1 << 18, "cuda": 1 << 26}  # Pixels counted at once; on the CPU a piece stays in the cache.
 _SMALL_TABLE = 1 << 15  # Below this many cells, one copy to the host is cheaper than a score's launches.
+_SHORT_RUN = 5  # Runs that are shorter on average cost more to find than they save.
 
 
 class Table(NamedTuple):
@@ -73,13 +74,15 @@ def map_pieces(backend: Backend, function: Callable[[Any], Any], pieces: Iterabl
     return backend.map(function, pieces) if backend.kind == "cpu" else [function(piece) for piece in pieces]
 
 
-def encode(xp: Any, ids: Array) -> tuple[Array, Array]:
-    """int64 codes from 0 up, and the id of each. Codes may go unused, but only in proportion to ``ids``."""
+def encode(xp: Any, ids: Array) -> tuple[Array, int, Callable[[Array], Array]]:
+    """Codes for ``ids``, a bound on them that is in proportion to ``ids``, and the way back to the ids."""
     low, high = int(ids.min()), int(ids.max())
     if high - low > 2 * ids.size + 1024:
         values, codes = xp.unique(ids, return_inverse=True)
-        return codes, values.astype(np.int64)
-    return xp.subtract(ids, low, dtype=np.int64), xp.arange(high - low + 1, dtype=np.int64) + low
+        return codes, len(values), values.astype(np.int64).take
+    if 0 <= low <= 1:
+        return ids, high + 1, lambda codes: codes
+    return xp.subtract(ids, np.int64(low), dtype=np.int64), high - low + 1, lambda codes: codes + low
 
 
 def _each_truth(truth: Any, shape: tuple[int, ...]) -> list[Array]:
@@ -116,42 +119,62 @@ def _flat_ids(backend: Backend, array: Array, kept: Array | None, name: str) -> 
 
 def _table(backend: Backend, first: Array, second: Array) -> Table:
     xp, step = backend.xp, _PIECE[backend.kind]
-    pieces = [slice(start, start + step) for start in range(0, first.size, step)]
 
-    def count(piece: slice) -> tuple[Array, Array, Array]:
-        return _cells(xp, *_runs(xp, first[piece], second[piece]))
+    def count(start: int) -> tuple[Array, Array, Array]:
+        return _cells(xp, *_runs(xp, first[start : start + step], second[start : start + step]))
 
-    parts = map_pieces(backend, count, pieces)
+    parts = map_pieces(backend, count, range(0, first.size, step))
     cells = parts[0] if len(parts) == 1 else _cells(xp, *map(xp.concatenate, zip(*parts, strict=True)))
     return Table(np, *map(backend.to_host, cells)) if len(cells[0]) < _SMALL_TABLE else Table(xp, *cells)
 
 
 def _runs(xp: Any, first: Array, second: Array) -> tuple[Array, Array, Array | None]:
     """One weighted entry for each run of pixels on which both maps are constant, unless runs are short."""
-    edges = xp.ones(first.size + 1, bool)
-    xp.not_equal(first[1:], first[:-1], out=edges[1:-1])
-    edges[1:-1] |= second[1:] != second[:-1]
-    if int(xp.count_nonzero(edges)) > first.size // 4:
+    edges = _edges(xp, first)
+    if int(xp.count_nonzero(edges)) > first.size // _SHORT_RUN:
         return first, second, None
+    edges[1:-1] |= second[1:] != second[:-1]
     (bounds,) = edges.nonzero()
     starts = bounds[:-1]
-    return first[starts], second[starts], (bounds[1:] - starts).astype(np.float64)
+    return first.take(starts), second.take(starts), (bounds[1:] - starts).astype(np.float64)
+
+
+def _edges(xp: Any, values: Array) -> Array:
+    """True where a run of equal values starts, and once more after the last."""
+    edges = xp.ones(values.size + 1, bool)
+    xp.not_equal(values[1:], values[:-1], out=edges[1:-1])
+    return edges
 
 
 def _cells(xp: Any, first: Array, second: Array, weights: Array | None) -> tuple[Array, Array, Array]:
     """The distinct pairs of ids, and the total weight of each."""
-    (keys, first_ids), (columns, second_ids) = encode(xp, first), encode(xp, second)
-    width = len(second_ids)
-    keys *= width
+    (rows, height, first_ids), (columns, width, second_ids) = encode(xp, first), encode(xp, second)
+    key_type = np.int32 if height * width < 1 << 31 else np.int64
+    keys = xp.multiply(rows, key_type(width), dtype=key_type)
     keys += columns
-    if len(first_ids) * width <= 8 * keys.size + 4096:
+    if height * width <= 8 * keys.size + 4096:
         totals = xp.bincount(keys, weights)
         (keys,) = (totals > 0).nonzero()
-        counts = totals[keys]
-    elif weights is None:
-        keys, counts = xp.unique(keys, return_counts=True)
+        counts = totals.take(keys)
     else:
-        keys, cell = xp.unique(keys, return_inverse=True)
-        counts = xp.bincount(cell, weights)
+        if weights is None:
+            keys.sort()
+        else:
+            keys, weights = _sort_together(keys, weights, height * width)
+        (bounds,) = _edges(xp, keys).nonzero()
+        running = bounds if weights is None else xp.concatenate([xp.zeros(1), weights.cumsum()]).take(bounds)
+        keys, counts = keys.take(bounds[:-1]).astype(np.int64, copy=False), running[1:] - running[:-1]
     rows = keys // width
-    return first_ids[rows], second_ids[keys - rows * width], counts.astype(np.float64, copy=False)
+    return first_ids(rows), second_ids(keys - rows * width), counts.astype(np.float64, copy=False)
+
+
+def _sort_together(keys: Array, weights: Array, key_bound: int) -> tuple[Array, Array]:
+    """Both in the order of ``keys``. Sorting them as one integer is several times quicker than ``argsort``."""
+    bits = int(weights.max()).bit_length()
+    if key_bound << bits >= 1 << 63:
+        order = keys.argsort()
+        return keys.take(order), weights.take(order)
+    both = keys.astype(np.int64, copy=False) << bits
+    both |= weights.astype(np.int64)
+    both.sort()
+    return both >> bits, both & ((1 << bits) - 1)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from gpuseg.backends import Array
 
 # A constant map's entropy is 0 up to rounding; one stray pixel in 10^10 already gives 2e-9.
@@ -20,8 +18,3 @@ def nmi_from_entropies(xp: Any, first: Array, second: Array, joint: Array) -> Ar
     return xp.where(
         flat_first | flat_second, flat_first & flat_second, xp.minimum(xp.maximum(ratio, 0.0), 1.0)
     )
-
-
-def normalised_information(first: Array, second: Array, joint: Array) -> Array:
-    """:func:`nmi_from_entropies` on the host."""
-    return nmi_from_entropies(np, first, second, joint)

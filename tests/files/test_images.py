@@ -57,6 +57,11 @@ def test_grey_has_no_channel_axis(tmp_path, name):
     check(saved(tmp_path / name, GREY), GREY)
 
 
+def test_a_large_picture_is_put_together_from_bands(tmp_path):
+    large = np.tile(RGB, (30, 20, 1))
+    check(saved(tmp_path / "a.bmp", large), large)
+
+
 def test_the_content_decides_and_not_the_name(tmp_path):
     check(saved(tmp_path / "a.jpg", RGB, format="PNG"), RGB)
 
@@ -153,6 +158,7 @@ def test_lazy_planes_slice_as_arrays_do(tmp_path, rows, columns):
         (np.array([[{}]]), "type object"),
         (np.zeros((2, 2), complex), "type complex"),
         (np.zeros(5), r"shape \(5,\)"),
+        (np.zeros((3, 64, 64)), "channels first"),
         (np.zeros((0, 5)), "empty"),
         (np.zeros((2, 2, 300)), "300 channels"),
     ],

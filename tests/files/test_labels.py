@@ -75,13 +75,19 @@ def test_lossy_masks_are_refused(tmp_path, name, cause):
         read_labels(tmp_path / name)
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_an_array_of_maps_is_a_stack(tmp_path, order):
+    np.save(tmp_path / "a.npy", np.array([BLOCKS, BLOCKS * 7], order=order))
+    np.testing.assert_array_equal(read_labels(tmp_path / "a.npy"), [BLOCKS, BLOCKS * 7])
+
+
 def test_lossless_webp_is_fine(tmp_path):
     Image.fromarray(BLOCKS).save(tmp_path / "a.webp", lossless=True)
     np.testing.assert_array_equal(read_labels(tmp_path / "a.webp"), BLOCKS)
 
 
 @pytest.mark.parametrize(
-    ("array", "cause"), [(BLOCKS / 2, "fractions such as 0.5"), (np.ones((4, 4, 5)), "5 channels")]
+    ("array", "cause"), [(BLOCKS / 2, "fractions such as 0.5"), (np.ones((4, 4, 2)), "2 channels")]
 )
 def test_arrays_that_are_no_masks_are_refused(tmp_path, array, cause):
     np.save(tmp_path / "a.npy", array)

@@ -34,6 +34,7 @@ PAIRS = {
     "many regions": (patches(3000, 1), patches(200, 2)),
     "wild ids": ((patches(50, 15) - 20) * 10**15, patches(40, 11).astype(np.uint64) + 2**63),
     "narrow types": ((patches(256, 3) - 128).astype(np.int8), patches(2, 7).astype(bool)),
+    "unsigned": (patches(200, 6).astype(np.uint8), patches(700, 8).astype(np.uint32)),
     "floats, strided": (patches(6, 9).astype(np.float32).T[::2], patches(3, 14).T[::2]),
 }
 
@@ -59,6 +60,12 @@ def test_tables_merged_from_pieces_and_kept_on_the_device(backend, monkeypatch, 
 @given(arrays(np.int16, (2, 3, 4), elements=st.integers(-2, 2)))
 def test_small_maps(pair):
     assert metrics.region_scores(*pair, device="cpu")[:4] == pytest.approx(reference(*pair), abs=1e-9)
+
+
+@pytest.mark.parametrize("key_bound", [10, 2**62])
+def test_weights_follow_their_keys_whether_or_not_both_fit_in_one_integer(key_bound):
+    keys, weights = contingency._sort_together(np.array([9, 0, 4]), np.array([1.0, 8.0, 3.0]), key_bound)
+    assert (keys.tolist(), weights.tolist()) == ([0, 4, 9], [8, 3, 1])
 
 
 def test_constant_maps():
