@@ -5,6 +5,8 @@ They import NumPy and the pipelines only inside ``run``, which keeps ``--help`` 
 """
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -21,9 +23,10 @@ _COMMANDS = ("segment", "fuse", "train", "predict", "evaluate", "demo", "doctor"
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
+    atexit.register(gc.freeze)  # Spares the exit a slow collection of Numba's objects.
     options = _parser().parse_args(arguments)
     try:
-        with _termination_as_interrupt():
+        with _interruptible():
             return options.run(options)
     except KeyboardInterrupt as interrupt:
         say("gpuseg: interrupted")
@@ -55,8 +58,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 @contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """Let SIGTERM, which job schedulers send first, stop a command as cleanly as Ctrl-C does."""
+def _interruptible() -> Iterator[None]:
+    """Turn Ctrl-C, and the SIGTERM that job schedulers send first, into KeyboardInterrupt."""
 
     def interrupt(number: int, frame: object) -> None:
         raise KeyboardInterrupt(number)
@@ -67,5 +70,10 @@ def _termination_as_interrupt() -> Iterator[None]:
     previous = signal.signal(signal.SIGTERM, interrupt)
     try:
         yield
+    except SystemError as error:
+        from gpuseg.runs.record import raise_if_interrupt
+
+        raise_if_interrupt(error)
+        raise
     finally:
         signal.signal(signal.SIGTERM, previous)

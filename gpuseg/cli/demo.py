@@ -12,22 +12,32 @@ if TYPE_CHECKING:
 
 _PICTURES = ("image.png", "regions.png", "scribbles.png", "classes.png")
 
-# Strokes through (x, y) points of scikit-image's `coffee`: the table, the red glaze, the cup, the coffee.
+# Strokes through (x, y) points of scikit-image's `coffee`: the cup, table, red glaze, coffee and spoon.
 _STROKES = {
     1: [
-        [(20, 20), (70, 30), (30, 130), (30, 300), (110, 380), (150, 385)],
-        [(190, 15), (100, 100)],
-        [(380, 15), (560, 40), (480, 120), (570, 220), (520, 360), (440, 390)],
-    ],
-    2: [
-        [(160, 110), (100, 200), (130, 290), (230, 350), (350, 360), (450, 270), (430, 160)],
-        [(190, 200), (230, 250), (300, 260), (300, 220), (360, 215)],
-    ],
-    3: [
         [(182, 120), (200, 60), (285, 23), (370, 60), (398, 120), (365, 175), (290, 201), (215, 178)],
         [(205, 100), (240, 65), (310, 55), (375, 110)],
     ],
-    4: [[(225, 150), (250, 120), (300, 108), (345, 135), (330, 170), (270, 175), (280, 140)]],
+    2: [
+        [(20, 20), (70, 30), (30, 130), (66, 210), (75, 290), (160, 382), (230, 394)],
+        [
+            (100, 100),
+            (215, 30),
+            (285, 9),
+            (360, 28),
+            (440, 60),
+            (590, 10),
+            (480, 150),
+            (488, 240),
+            (410, 375),
+        ],
+    ],
+    3: [
+        [(168, 88), (100, 165), (92, 240), (130, 310), (280, 378), (420, 330), (471, 220), (425, 122)],
+        [(190, 200), (250, 260), (215, 300), (300, 335), (365, 335), (310, 290), (300, 220), (370, 205)],
+    ],
+    4: [[(213, 138), (240, 112), (290, 104), (345, 122), (350, 160), (280, 180), (240, 150), (285, 116)]],
+    5: [[(412, 75), (411, 100)], [(380, 240), (340, 275), (345, 310), (385, 305), (398, 270), (360, 280)]],
 }
 
 
@@ -65,7 +75,9 @@ def run(options: argparse.Namespace) -> int:
 
     scribbles = _scribbles(image.shape[0], image.shape[1])
     legend = Legend(tuple(_STROKES))
-    drawn = np.where(scribbles[..., None] > 0, draw_overlay(image, np.maximum(scribbles, 1), legend), image)
+    drawn = np.where(
+        scribbles[..., None] > 0, draw_overlay(image, scribbles - (scribbles == 0), legend), image
+    )
     save("scribbles.png", drawn, f"strokes of {len(_STROKES)} classes on {np.mean(scribbles > 0):.0%} of it")
     model = gpuseg.PixelClassifier(ignore=0, device=backend).fit(image, scribbles)
     save("classes.png", draw_overlay(image, model.predict(image), legend), "the classes learnt from them")

@@ -42,6 +42,9 @@ class _Display(Progress):
         self.summary = summary
         self._started = self._shown = time.monotonic()
         say(f"{counted(summary.n_inputs, 'input')} on {summary.device}")
+        if others := summary.passed_over:
+            commonest = ", ".join(suffix or "other" for suffix in list(others)[:5])
+            say(f"passed over {counted(sum(others.values()), 'file')} of other types: {commonest}")
 
     def advance(self, share: float) -> None:
         now = time.monotonic()

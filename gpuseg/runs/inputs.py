@@ -2,29 +2,39 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from gpuseg.files.finding import IMAGE_SUFFIXES, is_clutter, walk_folders
+from gpuseg.files.finding import is_clutter, is_image_name, walk_folders
+from gpuseg.files.raster import PathLike
 from gpuseg.files.stamps import read_stamp
 from gpuseg.runs.record import is_record
 
-PathLike = str | os.PathLike[str]
+_MOST_SUFFIXES = 100
 
 
-def find_inputs(inputs: Iterable[PathLike], output: str) -> Iterator[tuple[str, int]]:
+class _AnySuffix(frozenset[str]):
+    def __contains__(self, suffix: object) -> bool:
+        return True
+
+
+def find_inputs(inputs: Iterable[PathLike], output: str, others: Counter[str]) -> Iterator[tuple[str, int]]:
     """The absolute path of each input, and how many of its last parts lie below the folder that was given.
 
     What gpuseg wrote into an output folder is passed over. What is missing or cannot be listed is an input
-    like any other, so that it gets a name and a cause when it fails.
+    like any other, so that it gets a name and a cause when it fails. Files in folders that are not images are
+    counted in ``others``, by suffix.
     """
     real_folder = functools.lru_cache(maxsize=256)(os.path.realpath)
     for path in _expand_lists(inputs):
         if os.path.isdir(path):
-            yield from _images_below(os.path.realpath(path), output)
+            yield from _images_below(os.path.realpath(path), output, others)
             continue
         folder, name = os.path.split(path.rstrip(os.sep))
         source = os.path.join(real_folder(folder), name)
-        if is_clutter(name) or is_record(name) or (_lies_in(source, output) and _is_output(source)):
+        hidden_image = is_image_name(name.lstrip(".")) and not name.startswith("._")
+        clutter = is_record(name) or (is_clutter(name) and not hidden_image)
+        if clutter or (_lies_in(source, output) and _is_output(source)):
             continue  # A shell pattern picked it up.
         yield source, 1
 
@@ -49,18 +59,22 @@ def _expand_lists(inputs: Iterable[PathLike]) -> Iterator[str]:
                     yield line.strip()
 
 
-def _images_below(root: str, output: str) -> Iterator[tuple[str, int]]:
+def _images_below(root: str, output: str, others: Counter[str]) -> Iterator[tuple[str, int]]:
     unlisted: list[OSError] = []
     output_folders = [output]
-    for path, names in walk_folders(root, (*IMAGE_SUFFIXES, ".jsonl"), onerror=unlisted.append):
+    for path, names in walk_folders(root, _AnySuffix(), onerror=unlisted.append):
         folder, real = os.path.join(path, ""), os.path.realpath(path)
         if any(map(is_record, names)):
             output_folders.append(real)
         may_hold_outputs = any(_lies_in(real, known) for known in output_folders)
         depth = len(path.relative_to(root).parts) + 1
         for name in names:
-            if not name.lower().endswith(".jsonl") and not (may_hold_outputs and _is_output(folder + name)):
-                yield folder + name, depth
+            if is_image_name(name):
+                if not (may_hold_outputs and _is_output(folder + name)):
+                    yield folder + name, depth
+            elif not is_record(name):
+                suffix = os.path.splitext(name)[1].lower()
+                others[suffix if suffix in others or len(others) < _MOST_SUFFIXES else ""] += 1
     for error in unlisted:
         yield os.fspath(error.filename), 1
 

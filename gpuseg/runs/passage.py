@@ -17,7 +17,7 @@ from gpuseg.files.overlay import display_limits, draw_overlay
 from gpuseg.files.stamps import read_stamp
 from gpuseg.files.writers import open_writer
 from gpuseg.runs.jobs import TILE, Engine, Maps
-from gpuseg.runs.record import Outcome, explain, failure
+from gpuseg.runs.record import Outcome, explain, failure, raise_if_interrupt
 from gpuseg.runs.resume import Task, check_replaceable, digest_of, stamp_of, state_of
 
 _SMALL_BYTES = 2 << 20  # A file this small is decoded as it is opened, without waiting for room in memory.
@@ -68,10 +68,10 @@ class Passage:
             legend = self._engine.legend
             n_scores = len(legend.classes) if legend and "probabilities" in self.names else 0
             image_bytes = header.pixels * header.channels * np.dtype(header.dtype).itemsize
-            self.plane_bytes = image_bytes + 4 * header.pixels * (len(self._targets) + n_scores)
-            self.tiled = self._engine.tiles is not None and self.plane_bytes > _HUGE_BYTES
-            n_tiles = math.ceil(header.height / TILE) * math.ceil(header.width / TILE)
-            self.n_pieces = header.n_planes * (n_tiles if self.tiled else 1)
+            plane_bytes = image_bytes + 4 * header.pixels * (len(self._targets) + n_scores)
+            self.tiled = self._engine.tiles is not None and plane_bytes > _HUGE_BYTES
+            n_tiles = math.ceil(header.height / TILE) * math.ceil(header.width / TILE) if self.tiled else 1
+            self.n_pieces, self.piece_bytes = header.n_planes * n_tiles, plane_bytes // n_tiles
             if self.n_pieces == 1 and image_bytes <= _SMALL_BYTES and not self.tiled:
                 self._decoded = self._read(0)
         return self
@@ -135,6 +135,7 @@ class Passage:
         try:
             yield
         except Exception as error:  # A decoder may raise anything on a damaged file.
+            raise_if_interrupt(error)
             self.fail(error)
             if isinstance(error, OSError) and error.errno in _NO_ROOM:
                 raise OSError(error.errno, error.strerror, self._targets["labels"]) from error

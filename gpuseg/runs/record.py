@@ -49,6 +49,14 @@ def explain(error: BaseException | str) -> str:
     return cause if expected else f"{type(error).__name__}: {cause}"
 
 
+def raise_if_interrupt(error: BaseException | None) -> None:
+    """Ctrl-C inside compiled code comes out as the cause of a SystemError; it is no fault of an input."""
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt):
+            raise KeyboardInterrupt(*error.args) from None
+        error = error.__cause__
+
+
 def failure(source: str, error: BaseException | str, seconds: float = 0.0) -> Outcome:
     """The outcome of an input that failed, with a cause that does not repeat its path."""
     return Outcome(source, "failed", seconds=seconds, error=explain(error).removeprefix(source).lstrip(": "))
@@ -68,6 +76,8 @@ class Summary:
         How many inputs it had, and how many had each outcome.
     failures : list of Outcome
         The first 1,000 failures.
+    passed_over : dict
+        How many files in the input folders were not taken for images, by suffix, the commonest first.
     """
 
     device: str
@@ -77,6 +87,7 @@ class Summary:
     n_skipped: int = 0
     n_failed: int = 0
     failures: list[Outcome] = field(default_factory=list)
+    passed_over: dict[str, int] = field(default_factory=dict)
 
     @property
     def n_left(self) -> int:

@@ -1,14 +1,16 @@
 """The runner that ``segment`` and ``predict`` share."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain, islice
 
+from gpuseg.files.raster import PathLike
 from gpuseg.ops.arguments import whole_number
 from gpuseg.runs.cluster import Order
-from gpuseg.runs.inputs import PathLike, find_inputs
+from gpuseg.runs.inputs import find_inputs
 from gpuseg.runs.jobs import Job
 from gpuseg.runs.overlap import ahead
 from gpuseg.runs.placement import Placement
@@ -17,7 +19,6 @@ from gpuseg.runs.record import Outcome, Progress, Record, Summary
 from gpuseg.runs.resume import Task, Triage, recipe_of, sweep
 
 _TRIAGE_CHUNK = 64
-_TRIAGE_THREADS = 4  # They hide the latency of a network file system.
 
 
 def run(
@@ -41,22 +42,26 @@ def run(
         raise ValueError(f"output is {os.fspath(output)!r}, which is not a folder; pass a folder, old or new")
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     recipe = recipe_of(job.settings())
+    others: Counter[str] = Counter()
     with ExitStack() as resources:
-        plan = resources.enter_context(closing(Plan(find_inputs(inputs, folder), folder)))
+        plan = resources.enter_context(closing(Plan(find_inputs(inputs, folder, others), folder)))
         placement = Placement(Order(job, recipe, device, threads), workers, scheduler, resources)
         _check_any_input(plan)
         os.makedirs(folder, exist_ok=True)
         record = resources.enter_context(closing(Record(folder, shard)))
         plan.settle(_ignores_case(record), shard)
         sweep(plan, folder)
-        summary = Summary(placement.description, record.path, len(plan))
+        summary = Summary(
+            placement.description, record.path, len(plan), passed_over=dict(others.most_common())
+        )
         ledger = _Ledger(record, summary, progress or Progress())
         if placement.has_workers:
             resources.callback(sweep, plan, folder)
-        pool = resources.enter_context(ThreadPoolExecutor(_TRIAGE_THREADS, "gpuseg-triage"))
+        # One thread keeps this off the device's path. More would only fight over the interpreter lock.
+        pool = resources.enter_context(ThreadPoolExecutor(1, "gpuseg-triage"))
         entries = iter(plan)
         chunks = iter(lambda: list(islice(entries, _TRIAGE_CHUNK)), [])
-        judged = ahead(Triage(folder, recipe, kinds, job.extras), chunks, pool, _TRIAGE_THREADS)
+        judged = ahead(Triage(folder, recipe, kinds, job.extras), chunks, pool, 4)
         placement.run(ledger.tasks_among(chain.from_iterable(judged)), ledger, summary)
     return summary
 

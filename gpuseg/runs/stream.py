@@ -1,6 +1,5 @@
 """The work of one device: reading, computing and writing overlap, in bounded memory."""
 
-import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +11,12 @@ from gpuseg.backends import Backend
 from gpuseg.runs.jobs import Engine, Maps
 from gpuseg.runs.overlap import ahead
 from gpuseg.runs.passage import Passage, Piece
-from gpuseg.runs.record import Progress
+from gpuseg.runs.record import Progress, raise_if_interrupt
 from gpuseg.runs.resume import Task
 
 # A GPU takes its images by the hundred, so a whole batch is read, and another written, while it works.
 _GPU_WINDOW = 256
-_GPU_FILE_THREADS = 16
+_MOST_FILE_THREADS = 16
 _WINDOW_BYTES = 1 << 30
 
 
@@ -29,7 +28,7 @@ class Stream:
         self._recipe = recipe
         self._progress = progress
         self._window = _GPU_WINDOW if backend.kind == "cuda" else 2 * backend.threads + 2
-        n_threads = min(backend.threads, _GPU_FILE_THREADS)
+        n_threads = min(backend.threads, _MOST_FILE_THREADS)
         self._readers = ThreadPoolExecutor(n_threads, "gpuseg-read")
         self._writers = ThreadPoolExecutor(n_threads, "gpuseg-write")
         self._under_way: dict[Passage, None] = {}
@@ -75,8 +74,10 @@ class Stream:
         return (piece for piece in computed if not self._settle(piece.passage))
 
     def _write(self, pieces: Iterable[Piece], window: int) -> None:
-        stage = functools.partial(ahead, weigh=_weigh, budget=_WINDOW_BYTES, prompt=True)
-        for passage in stage(_write, pieces, self._writers, window):
+        written = ahead(
+            _write, pieces, self._writers, window, weigh=_weigh, budget=_WINDOW_BYTES, prompt=True
+        )
+        for passage in written:
             if not self._settle(passage):
                 self._progress.advance(passage.share)
 
@@ -90,7 +91,7 @@ def _write(piece: Piece) -> Passage:
 
 
 def _weigh(piece: Piece) -> int:
-    return 0 if piece.passage.tiled else piece.passage.plane_bytes
+    return piece.passage.piece_bytes
 
 
 def _compute(
@@ -115,6 +116,7 @@ def _compute(
                 yield pending.popleft()
             break
         except Exception as error:
+            raise_if_interrupt(error)
             if not pending:
                 raise
             if len(pending) == 1:

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gpuseg.files.writers import write_labels
 from PIL import Image
 
 import gpuseg
 from gpuseg.cli import main
+from gpuseg.files.writers import write_labels
 
 TRUTH = np.repeat([[1, 2, 3]], 10, axis=1).repeat(20, axis=0)
 

@@ -12,7 +12,7 @@ from gpuseg.runs import Outcome, Summary
 
 def scripted(*statuses, error=None):
     def run(progress):
-        summary = Summary("cpu", Path("record.jsonl"), len(statuses) + bool(error))
+        summary = Summary("cpu", Path("record.jsonl"), len(statuses) + bool(error), passed_over={".heic": 2})
         progress.start(summary)
         for index, status in enumerate(statuses):
             outcome = Outcome(f"{index}.png", status, error="damaged" * (status == "failed"))
@@ -38,6 +38,7 @@ def test_a_log_gets_plain_lines_with_rate_and_time_left(monkeypatch, capsys):
     progress.show(scripted("skipped", "done", "failed"))
     shown = capsys.readouterr()
     assert "\r" not in shown.err
+    assert "passed over 2 files of other types: .heic\n" in shown.err
     assert "failed: 2.png: damaged\n" in shown.err
     assert re.search(r"\n1/2 files, *[\d.]+file/s, \d\d:\d\d left, 1 up to date\n", shown.err)
     assert shown.out.startswith("1 done, 1 up to date, 1 failed")

@@ -19,7 +19,7 @@ def test_files_folders_and_lists_with_clutter_passed_over(tmp_path, monkeypatch)
         (tmp_path / "in" / name).write_text("clutter")
     (tmp_path / "list.txt").write_bytes("\ufeffother/listed.png \r\n\r\nin/a.PNG\r\n".encode())
     summary = run_bands(["in/", "other/lone.tif", "@list.txt", "in/Thumbs.db"], "out")
-    assert totals(summary) == (4, 0, 0)
+    assert (totals(summary), summary.passed_over) == ((4, 0, 0), {".txt": 1, ".jsonl": 1})
     assert set(contents(tmp_path / "out")) == set(images)
     for name, image in images.items():
         np.testing.assert_array_equal(read_labels(tmp_path / "out" / name), expected(image))

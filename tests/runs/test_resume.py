@@ -150,6 +150,15 @@ def test_ctrl_c_leaves_whole_files_only(tmp_path):
     assert contents(tmp_path / "out").items() < contents(tmp_path / "whole").items()
 
 
+def test_ctrl_c_inside_compiled_code_is_not_taken_for_a_bad_file(folders):
+    class Compiled(Bands):
+        def maps(self, image, names):
+            raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
+
+    with pytest.raises(KeyboardInterrupt):
+        run_bands(*folders, Compiled())
+
+
 def test_killed_again_and_again_it_resumes_to_the_same_files(tmp_path):
     pictures(tmp_path / "in", 120)
     run_bands(tmp_path / "in", tmp_path / "whole", save="overlay")
