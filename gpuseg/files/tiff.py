@@ -12,6 +12,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from gpuseg.files.header import CHANNEL_AXES, GDAL_NODATA, Calibration, Header, Refusal, check_decoding
 from gpuseg.files.raster import Raster, check_length, map_array, upright
+from gpuseg.files.stamps import TIFF_TAG
 from gpuseg.files.tiff_segments import SegmentReader
 
 _GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
@@ -89,7 +90,7 @@ class TiffRaster(Raster):
         if channels != page.samplesperpixel:
             return
         # Microscopy formats hold measurements, and their palettes only say how to display them.
-        measured = calibration.imagej is not None or calibration.ome is not None
+        measured = (calibration.imagej, calibration.ome) != (None, None) and TIFF_TAG not in page.tags
         if page.photometric == PHOTOMETRIC.PALETTE and channels == 1 and self.bits <= 8 and not measured:
             colours = page.colormap.T[:256]
             self.palette = np.zeros((256, 3), np.uint8)

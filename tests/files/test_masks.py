@@ -110,25 +110,33 @@ def test_scribbles_need_ignore_to_be_stated(tmp_path):
     scribbles = np.zeros((200, 200), np.uint8)
     for value in range(1, 13):  # Thin diagonal lines, which must not pass for blends either.
         scribbles[np.arange(50), np.arange(50) + 10 * value] = value
+    scribbles[-1] = 255
     paths = [grey_file(tmp_path / "a.png", scribbles)]
     with pytest.raises(ValueError, match=r"--ignore 0 .* --ignore none"):
         MaskSet(paths)
-    assert MaskSet(paths, ["0"]).legend.classes == tuple(range(1, 13))
-    assert MaskSet(paths, ["none"]).legend.classes == tuple(range(13))
+    assert MaskSet(paths, ["0"]).legend.classes == (*range(1, 13), 255)
+    assert MaskSet(paths, ["none"]).legend.classes == (*range(13), 255)
 
 
 @pytest.mark.parametrize("mask", [DISC * np.uint8(255), to_rgb(COLOURS[DISC * 1])], ids=["grey", "rgb"])
-@pytest.mark.parametrize("harm", ["box", "bilinear", "lanczos", "jpeg"])
+@pytest.mark.parametrize("harm", ["box", "bilinear", "lanczos", 50, 75, 95])
 def test_blended_masks_are_named_as_such(tmp_path, mask, harm):
     picture = Image.fromarray(mask)
-    if harm == "jpeg":
-        picture.save(tmp_path / "a.jpg")
+    if isinstance(harm, int):
+        picture.save(tmp_path / "a.jpg", quality=harm)
         picture = Image.open(tmp_path / "a.jpg")
     else:
         picture = picture.resize((60, 60), Image.Resampling[harm.upper()])
     picture.save(tmp_path / "a.png")
     with pytest.raises(ValueError, match=r"a\.png: .* anti-aliasing, smooth resizing or JPEG"):
         MaskSet([tmp_path / "a.png"])
+
+
+def test_a_few_slivers_are_not_blends(tmp_path):
+    labels = DISC * np.uint8(20)
+    rows = np.arange(40, 50)
+    labels[rows, DISC[rows].argmax(axis=1)] = np.arange(1, 11)
+    assert len(MaskSet([grey_file(tmp_path / "a.png", labels)]).legend.classes) == 12
 
 
 def test_many_real_regions_are_not_blends(tmp_path):

@@ -149,6 +149,15 @@ def test_a_stack_keeps_its_shape_and_axes(tmp_path, flavour, legend, tile):
         assert (tiff.is_imagej, tiff.is_ome) == ("imagej" in flavour, "ome" in flavour)
 
 
+@pytest.mark.parametrize("flavour", [{"imagej": True}, {"ome": True}])
+@pytest.mark.parametrize("legend", [Legend((1, 2, 3)), Legend((1, 2, 3), True)])
+def test_no_data_survives_in_microscopy_formats(tmp_path, flavour, legend):
+    tifffile.imwrite(tmp_path / "in.tif", BLOCKS, extratags=GEOTAGS, **flavour)
+    labels = np.array([-1, 1, 2, 3])[BLOCKS]
+    write_labels(tmp_path / "a.tif", labels, header_of(tmp_path / "in.tif"), legend)
+    np.testing.assert_array_equal(read_labels(tmp_path / "a.tif"), labels)
+
+
 OUTPUTS = {
     "labels": BLOCKS,
     "overlay": to_rgb(BLOCKS),
