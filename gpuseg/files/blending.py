@@ -38,12 +38,12 @@ def blended_values(mask: np.ndarray, values: np.ndarray, colours: bool) -> int:
         and n_edges / 10 < sizes[blends].sum() < mask.size / 2
     ):
         return int(blends.sum())
-    # Compression: most edges are faint, and most values have no inside. Ids that count up, as those of small
+    # Compression: many edges are faint, and most values have no inside. Ids that count up, as those of small
     # regions and thin scribbles do, look the same, but leave no gaps or keep to the low end of the range.
     specks = mostly(on_edge, 0.75)
     span = int(values[-1]) - int(values[0])
     like_ids = (
         len(values) > 0.75 * span or np.count_nonzero(values[specks] > values[0] + span // 2) < _MIN_BLENDS
     )
-    noisy = 2 * n_faint > n_edges and 2 * specks.sum() > len(values) and (colours or values[-1] <= 255)
+    noisy = 3 * n_faint > n_edges and 2 * specks.sum() > len(values) and (colours or values[-1] <= 255)
     return int(specks.sum()) if noisy and not like_ids else 0
