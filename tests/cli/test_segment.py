@@ -58,10 +58,14 @@ def test_a_stack_with_no_data_on_every_backend(backend, tmp_path):
     stack = np.stack([skimage.data.camera()[::16, ::16], skimage.data.moon()[::16, ::16]]).astype(np.float32)
     stack[:, :5, :5] = np.nan
     tifffile.imwrite(tmp_path / "z.tif", stack, imagej=True, metadata={"axes": "ZYX"})
-    assert totals(gpuseg.runs.segment(tmp_path, tmp_path / "out", device=backend)) == (1, 0, 0)
+    assert totals(gpuseg.runs.segment(tmp_path, tmp_path / "out", preset="paper", device=backend)) == (
+        1,
+        0,
+        0,
+    )
     labels = gpuseg.read_labels(tmp_path / "out" / "z.tif")
     np.testing.assert_array_equal(labels == 0, np.isnan(stack))
-    np.testing.assert_array_equal(labels[1], gpuseg.segment(stack[1], device=backend).labels)
+    np.testing.assert_array_equal(labels[1], gpuseg.segment(stack[1], preset="paper", device=backend).labels)
 
 
 @pytest.mark.parametrize(
