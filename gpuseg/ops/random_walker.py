@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,9 +95,11 @@ def random_walker(
     labels = _as_labels(labels)
     if weights is None:
         inputs = [_as_channels(data, channel_axis, labels.shape)]
-        beta, steps = real_number(beta, "beta", 0), _as_spacing(spacing, labels.ndim)
+        beta, spacing = real_number(beta, "beta", 0), _as_spacing(spacing, labels.ndim)
+        weigh = partial(_image_weights, channels=inputs[0], beta=beta, spacing=spacing)
     elif data is None and spacing is None:
         inputs = _as_weights(weights, labels.shape)
+        weigh = partial(_scaled_weights, weights=inputs)
     else:
         raise ValueError("weights was given with data or spacing, which it replaces; pass None for those")
     backend = resolve(device, threads, *inputs, labels)
@@ -104,12 +107,7 @@ def random_walker(
     with backend.active():
         labels = backend.to_device(labels)
         values, seeds = _number_seeds(backend, labels)
-        if weights is None:
-            edges = _image_weights(backend, inputs[0], beta, steps)
-        else:
-            edges = _scaled_weights(backend, inputs)
-        graph = grid_graph(backend, edges, seeds)
-        del edges
+        graph = grid_graph(backend, weigh(backend), seeds)
         if return_full_prob:
             return backend.deliver(_probabilities(backend, graph, seeds, len(values), tolerance), to_gpu)
         return backend.deliver(_likeliest(backend, graph, labels, values, tolerance), to_gpu)
