@@ -78,7 +78,8 @@ def canny(
     with backend.active():
         xp = backend.xp
         pixels = upload_unit_floats(backend, array)[None]
-        images = pixels if mask is None else xp.where(backend.to_device(mask, bool), pixels, np.nan)
+        no_data = pixels.dtype.type(np.nan)
+        images = pixels if mask is None else xp.where(backend.to_device(mask, bool), pixels, no_data)
         normalise = mode == "constant" or mask is not None or not xp.isfinite(images).all()
         strengths = _strengths(backend, images, sigmas, mode, cval, bool(normalise))
         if use_quantiles:
