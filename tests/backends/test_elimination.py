@@ -30,6 +30,13 @@ def test_matches_superlu(backend, n, density):
     np.testing.assert_array_equal(twice[:n], twice[n:])
 
 
+def test_rounding_does_not_add_up_along_a_path(backend):
+    n = 4000
+    to_seeds = sparse.coo_matrix(([1.0, 1.0], ([0, n - 1], [0, 1])))
+    found = solve(backend, sparse.eye(n, k=1) + sparse.eye(n, k=-1), to_seeds, [0, n])
+    np.testing.assert_allclose(found[:, 1], np.arange(1, n + 1) / (n + 1), atol=1e-6)
+
+
 def test_nodes_that_reach_no_seed_get_zeros(backend):
     links = sparse.csr_matrix([[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0.0]])
     to_seeds = sparse.csr_matrix([[0, 0], [0, 0], [0, 0], [1, 3.0]])

@@ -48,9 +48,11 @@ def _eliminate(
     shares, seen_by = np.zeros(n + n_seeds), np.full(n + n_seeds, -1, np.int64)
     n_done, degree, visit = 0, 1, 0
     while n_done < n:
-        n_before, n_waiting = n - n_done, 0
+        n_before, n_waiting, n_low, last_sweep = n - n_done, 0, 0, visit
         for v in waiting[:n_before]:
-            if lengths[v] > degree:
+            n_low += lengths[v] <= degree
+            # Neighbours go in different sweeps, or rounding would add up along a path in the substitution.
+            if lengths[v] > degree or seen_by[v] > last_sweep:
                 waiting[n_waiting] = v
                 n_waiting += 1
                 continue
@@ -92,7 +94,7 @@ def _eliminate(
                 lengths[u] = np.int64(end) - begins[u]
             for j in row:
                 shares[columns[j]] = 0.0
-        if 8 * (n_before - n_waiting) < n_before:
+        if 8 * n_low < n_before:
             degree += 1 + degree // 8
     return order, begins, lengths, columns, weights
 
