@@ -13,7 +13,7 @@ from gpuseg.consensus.result import Segmentation
 
 _GPU_LANES = 4
 _WINDOW_IMAGES = 64
-_WINDOW_BYTES = 128 << 20
+_VALUES_UNDER_WAY = 1 << 28
 _BATCH_BYTES = 12 << 30
 _MAX_PADDING = 1.3
 
@@ -49,10 +49,12 @@ def _in_lanes(
     backend: Backend, preset: Preset, windows: Iterable[list[Array]], n_lanes: int
 ) -> Iterator[Segmentation]:
     """One window on each of several threads, so that transfers, kernels and host work overlap."""
-    worker = resolve("cpu", 1) if backend.kind == "cpu" else backend
     budget = backend.free_bytes() // n_lanes
 
     def run(window: list[Array]) -> list[Segmentation]:
+        worker = backend
+        if backend.kind == "cpu":  # Few large images are under way at once, so each gets more threads.
+            worker = resolve("cpu", math.ceil(backend.threads * min(1, _load(window))))
         with worker.lane():
             return segment_window(worker, preset, window, budget)
 
@@ -69,6 +71,8 @@ def _in_lanes(
     pool = ThreadPoolExecutor(n_lanes, thread_name_prefix="gpuseg-lane")
     try:
         for window in windows:
+            while pending and _load(window) + sum(_load(other) for other, _ in pending) > 1:
+                yield from finish()
             pending.append((window, pool.submit(run, window)))
             while len(pending) > n_lanes + 1 or (pending and pending[0][1].done()):
                 yield from finish()
@@ -78,16 +82,19 @@ def _in_lanes(
         pool.shutdown(cancel_futures=True)
 
 
+def _load(window: Sequence[Array]) -> float:
+    """A window's share of what may be under way at once."""
+    return sum(image.size for image in window) / _VALUES_UNDER_WAY
+
+
 def _windows(images: Iterable[Array], most: int, failures: list[Exception]) -> Iterator[list[Array]]:
     window: list[Array] = []
-    n_bytes = 0
     try:
         for image in images:
             window.append(image)
-            n_bytes += image.nbytes
-            if len(window) == most or n_bytes >= _WINDOW_BYTES:
+            if len(window) == most or _load(window) * _GPU_LANES >= 0.8:
                 yield window
-                window, n_bytes = [], 0
+                window = []
     except Exception as error:
         failures.append(error)
     if window:
