@@ -98,7 +98,7 @@ prolong(const int* __restrict__ indptr, const int* __restrict__ columns, const f
     })
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK)
+extern "C" __global__ void __launch_bounds__(BLOCK, 4)
 deduct(const int* __restrict__ indptr, const int* __restrict__ columns, const float* __restrict__ chances,
        const float* __restrict__ leak, const float* __restrict__ correction, float* __restrict__ residual,
        int n_nodes, int width) {
