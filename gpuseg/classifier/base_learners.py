@@ -11,6 +11,7 @@ from gpuseg.backends.primitives.svm import RbfMachine, prepare_rbf, rbf_scores
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier.boosters import export_lightgbm, fit_lightgbm
 from gpuseg.classifier.extraction import one_thread
+from gpuseg.classifier.features import Field
 from gpuseg.classifier.folds import Fold
 from gpuseg.classifier.placement import CPU, Placement
 from gpuseg.classifier.sampling import Samples
@@ -20,10 +21,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _HELD_OUT_SAMPLES = 60_000
-_COARSER = (
-    0.7  # Each halving of a feature's resolution discounts its splits by this, which keeps borders sharp.
-)
-_DRIFT = 1.3
+_COARSER = 0.7  # Each halving of a feature's resolution discounts its splits, which keeps borders sharp.
+_FEW_SAMPLES = 25_000
+_DRIFT = 2.0
 _DRIFT_IMAGES = 32
 
 
@@ -35,13 +35,13 @@ class BaseLearners:
         backend: Backend,
         placement: Placement,
         samples: Samples,
-        levels: np.ndarray,
+        traits: list[Field],
         folds: list[Fold],
         seed: int,
     ) -> None:
         self.backend, self.placement, self.samples, self.seed = backend, placement, samples, seed
         self.n_classes = len(samples.weights)
-        self._levels = levels
+        self._traits = traits
         self._parts = [np.arange(len(samples.labels)), *(fold.train for fold in folds)]
         # Samples come in a fair order, so the first ones of each fold serve where fewer are enough.
         self._held = [fold.held_out[: _HELD_OUT_SAMPLES // len(folds)] for fold in folds]
@@ -55,10 +55,13 @@ class BaseLearners:
         options = settings | {
             "seed": self.seed,
             "num_threads": max(self.backend.threads // len(parts), 1),
-            "feature_contri": (_COARSER**self._levels).tolist(),
+            "feature_contri": [_COARSER**trait.level for trait in self._traits],
+            "max_bin_by_feature": [255 if trait.is_intensity else 63 for trait in self._traits],
         }
+        if len(self.samples.labels) < _FEW_SAMPLES:
+            options["rounds"] = options["rounds"] * 2 // 3
         if self.n_classes == 2:  # One tree a round serves both classes.
-            options.update(rounds=3 * settings["rounds"], learning_rate=settings["learning_rate"] / 2)
+            options.update(rounds=3 * options["rounds"], learning_rate=settings["learning_rate"] / 2)
 
         def fit(part: int) -> tuple[Forest, np.ndarray]:
             booster = fit_lightgbm(*self._table(part), self.n_classes, options, where)
@@ -73,7 +76,7 @@ class BaseLearners:
 
         def fit(part: int) -> RbfMachine:
             gain = gains[part] + 1e-3 * gains[part].mean() + 1e-30
-            relevance = gain**0.25
+            relevance = gain**0.125
             relevance[np.argsort(-gain, kind="stable")[settings["features"] :]] = 0
             return fit_svm(*self._table(part), self.n_classes, relevance, settings, where)
 
@@ -122,6 +125,6 @@ def add_drift(samples: Samples, random: np.random.Generator) -> None:
     members = (places[:, 0] == image for image in images[largest])
     drifts = np.stack([(features[own] - centres[labels[own]]).mean(axis=0) for own in members])
     # Many images show their variety by themselves.
-    spreads = _DRIFT * np.sqrt(min(8 / len(images), 1) * counts[largest] / counts[largest].sum())
+    spreads = _DRIFT * min(10 / len(images), 1) * np.sqrt(counts[largest] / counts[largest].sum())
     moved = np.flatnonzero(random.random(len(labels)) < 0.5)
     features[moved] += (random.normal(size=(len(moved), len(drifts))) * spreads).astype(np.float32) @ drifts

@@ -18,7 +18,8 @@ def fit_lightgbm(
         {"objective": "multiclass", "num_class": n_classes} if n_classes > 2 else {"objective": "binary"}
     )
     options = {"verbosity": -1, "use_missing": False, **objective, **settings, **lightgbm_options(where)}
-    return lightgbm.train(options, lightgbm.Dataset(features, labels), options.pop("rounds"))
+    rounds = options.pop("rounds")
+    return lightgbm.train(options, lightgbm.Dataset(features, labels), rounds, keep_training_booster=True)
 
 
 def fit_xgboost(

@@ -1,8 +1,8 @@
-"""The few numbers fitted to held-out scores: the weights of a blend, and an offset for each class."""
+"""The few numbers fitted to held-out scores: a factor for all the classes, and an offset for each."""
 
 import numpy as np
 
-_PRIOR_SAMPLES = 0.002  # The pull of a blend towards its prior, per sample.
+_PULL = 0.002  # What doubling a factor must gain in log loss.
 
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
@@ -24,25 +24,19 @@ def mean_iou(labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> 
     return float(np.nanmean(class_iou(labels, predicted, weights))) if len(labels) else 0.0
 
 
-def fit_blend(scores: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """Weights for ``scores``, (n_learners, n_classes, n), of least log loss, drawn towards ``prior``."""
-    from scipy.optimize import minimize
+def fit_sharpness(scores: np.ndarray, labels: np.ndarray, prior: float) -> float:
+    """The factor for ``scores``, (n_classes, n), with the least log loss, drawn towards ``prior``."""
+    from scipy.optimize import minimize_scalar
 
     if not len(labels):
         return prior
-    scores = scores.astype(np.float64)
-    own = scores[:, labels, np.arange(len(labels))]
-    pull = _PRIOR_SAMPLES + 10 / len(labels)
 
-    def loss(ratios: np.ndarray) -> tuple[float, np.ndarray]:
-        shares = probabilities(np.tensordot(ratios * prior, scores, 1))
-        right = shares[labels, np.arange(len(labels))]
+    def loss(power: float) -> float:
+        right = probabilities(scores * (prior * 2.0**power))[labels, np.arange(len(labels))]
         # The floor keeps a few mislabelled or unfamiliar pixels from flattening every score.
-        slope = ((shares * scores).sum(axis=1) - own) @ (right / (right + 0.01)) / len(labels)
-        value = -np.log(right + 0.01).mean() + pull * np.square(ratios - 1).sum()
-        return value, slope * prior + 2 * pull * (ratios - 1)
+        return -np.log(right + 0.01).mean(dtype=np.float64) + (_PULL + 10 / len(labels)) * power**2
 
-    return prior * minimize(loss, np.ones(len(prior)), jac=True, bounds=[(0.02, 4)] * len(prior)).x
+    return prior * 2.0 ** float(minimize_scalar(loss, bounds=(-2, 2), options={"xatol": 0.02}).x)
 
 
 def fit_offsets(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, cost: float) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.multiscale import expand
 from gpuseg.classifier.boxes import Box
-from gpuseg.classifier.features import ALIGNMENT, FeatureSet
+from gpuseg.classifier.features import ALIGNMENT, FeatureSet, Field
 from gpuseg.classifier.forms import Batch
 from gpuseg.classifier.planes import FILL_REACH, Scaling, fill_holes, scale_channels
 
@@ -27,10 +27,21 @@ class Block(NamedTuple):
     """The backend to work on it with: blocks already have the CPU's threads shared among them."""
     images: slice
     box: Box
+    extent: Box
+    """The box and its border, as far as that lies in the image."""
     features: Array
-    """(n_features, n_images, height, width)"""
+    """(n_features, n_images, *extent.shape)"""
     valid: Array | None
-    """(n_images, height, width), or None where every pixel has data."""
+    """(n_images, *box.shape), or None where every pixel has data."""
+
+
+class _Window(NamedTuple):
+    """A tile with its halo."""
+
+    box: Box
+    channels: Array
+    valid: Array | None
+    context: list[Field]
 
 
 def one_thread(backend: Backend) -> Backend:
@@ -49,11 +60,11 @@ class Extractor(NamedTuple):
     def n_features(self) -> int:
         return self.features.count(len(self.scaling.gain))
 
-    def levels(self, backend: Backend) -> np.ndarray:
-        """How many times each feature's resolution is halved."""
+    def traits(self, backend: Backend) -> list[Field]:
+        """The field that each feature belongs to, without its planes."""
         blank = backend.xp.zeros((len(self.scaling.gain), 1, 2, 2), np.float32)
         fields = self.features.detail(backend, blank) + self.features.context(backend, blank)
-        return np.concatenate([[level] * len(planes) for planes, level in fields])
+        return [field._replace(planes=None) for field in fields for _ in range(len(field.planes))]
 
     def tile(self, backend: Backend) -> int:
         """The side of a tile whose window fits in half the free memory."""
@@ -69,52 +80,51 @@ class Extractor(NamedTuple):
         visitor: Callable[[Block], None],
         *,
         tile: int | None = None,
+        border: int = 0,
         wanted: Callable[[Box], bool] = lambda box: True,
     ) -> None:
         """Call ``visitor``, from any thread, on blocks that cover the ``wanted`` parts of ``area``.
 
-        When memory runs out the tiles are halved, and some pixels may be visited again.
+        Their features reach ``border`` pixels further, which is 0 or 1. When memory runs out the tiles are
+        halved, and some pixels may be visited again.
         """
+        worker = one_thread(backend)
+
+        def visit_tile(core: Box) -> None:
+            box = core.grown(self.features.halo, batch.bounds, ALIGNMENT)
+            channels, valid = self._read(backend, batch, box)
+            window = _Window(box, channels, valid, self.features.context(backend, channels))
+            places = [place for place in self._places(backend, len(batch.images), core) if wanted(place[1])]
+            threads = backend if backend.kind == "cpu" else worker
+            threads.map(lambda place: visitor(self._block(worker, window, *place, border)), places)
+
         tile = tile or self.tile(backend)
         for core in filter(wanted, area.split(tile * tile, tile)):
             try:
-                self._visit_tile(backend, batch, core, visitor, wanted)
+                visit_tile(core)
                 continue
             except MemoryError:
                 if max(core.shape) <= _SMALLEST_TILE or len(batch.images) > 1:
                     raise
-            self.visit(backend, batch, core, visitor, tile=(max(core.shape) + 1) // 2, wanted=wanted)
+            half = (max(core.shape) + 1) // 2
+            self.visit(backend, batch, core, visitor, tile=half, border=border, wanted=wanted)
 
-    def _visit_tile(
-        self, backend: Backend, batch: Batch, core: Box, visitor: Callable[[Block], None], wanted: Callable
-    ) -> None:
+    def _block(self, backend: Backend, window: _Window, images: slice, box: Box, border: int) -> Block:
         xp = backend.xp
-        window = core.grown(self.features.halo, batch.bounds, ALIGNMENT)
-        channels, valid = self._read(backend, batch, window)
-        context = self.features.context(backend, channels)
-        worker = one_thread(backend)
-
-        def visit_block(place: tuple[slice, Box]) -> None:
-            images, box = place
-            patch = box.grown(self.features.margin, window)
-            detail = self.features.detail(
-                worker, xp.ascontiguousarray(channels[:, images, *patch.within(window).slices])
-            )
-            features = xp.empty((self.n_features, images.stop - images.start, *box.shape), np.float32)
-            row = 0
-            for fields, first, at in (
-                (detail, 0, box.within(patch)),
-                (context, images.start, box.within(window)),
-            ):
-                for planes, level in fields:
-                    expand(worker, planes, level, (first, at.top, at.left), features[row : row + len(planes)])
-                    row += len(planes)
-            del detail, planes
-            known = None if valid is None else valid[images, *box.within(window).slices]
-            visitor(Block(worker, images, box, features, known))
-
-        places = [place for place in self._places(backend, len(batch.images), core) if wanted(place[1])]
-        (backend if backend.kind == "cpu" else worker).map(visit_block, places)
+        extent = box.grown(border, window.box)
+        patch = extent.grown(self.features.margin, window.box)
+        channels = xp.ascontiguousarray(window.channels[:, images, *patch.within(window.box).slices])
+        features = xp.empty((self.n_features, images.stop - images.start, *extent.shape), np.float32)
+        row = 0
+        for fields, first, at in (
+            (self.features.detail(backend, channels), 0, extent.within(patch)),
+            (window.context, images.start, extent.within(window.box)),
+        ):
+            for planes, level, _ in fields:
+                expand(backend, planes, level, (first, at.top, at.left), features[row : row + len(planes)])
+                row += len(planes)
+        valid = None if window.valid is None else window.valid[images, *box.within(window.box).slices]
+        return Block(backend, images, box, extent, features, valid)
 
     def _places(self, backend: Backend, n_images: int, core: Box) -> list[tuple[slice, Box]]:
         pixels = min(_BLOCK_PIXELS[backend.kind], max(backend.free_bytes() // (16 * self.n_features), 1024))

@@ -24,6 +24,8 @@ class Field(NamedTuple):
 
     planes: Array
     level: int
+    is_intensity: bool = False
+    """A sharp value, on which a class may have an exact threshold."""
 
 
 class FeatureSet(NamedTuple):
@@ -53,12 +55,12 @@ def _multiscale_detail(backend: Backend, channels: Array) -> list[Field]:
     finest = smooth(backend, planes[:1], _SIGMA_HALF, 1)
     fine = smooth(backend, planes, _SIGMA_1, 1)
     medium = smooth(backend, planes, _SIGMA_2, 1)
-    stacks = [planes, finest, fine, medium]
-    stacks += [slopes(backend, finest[0])[:3], slopes(backend, fine[0])[:3], slopes(backend, medium[0])]
+    intensities = [planes, finest, fine, medium]
+    stacks = [slopes(backend, finest[0])[:3], slopes(backend, fine[0])[:3], slopes(backend, medium[0])]
     stacks += [extremes(backend, finest[0], 1), extremes(backend, fine[0], 3)]
     if len(channels) > MAX_BANDS:
-        stacks += [channels, smooth(backend, channels, _SIGMA_2, 1)]
-    return [Field(stack, 0) for stack in stacks]
+        intensities += [channels, smooth(backend, channels, _SIGMA_2, 1)]
+    return [Field(stack, 0, True) for stack in intensities] + [Field(stack, 0) for stack in stacks]
 
 
 def _multiscale_context(backend: Backend, channels: Array) -> list[Field]:
@@ -136,7 +138,7 @@ def _paper_count(n_channels: int) -> int:
 
 
 def _paper_detail(backend: Backend, channels: Array) -> list[Field]:
-    return [Field(channels, 0)]
+    return [Field(channels, 0, True)]
 
 
 def _paper_context(backend: Backend, channels: Array) -> list[Field]:

@@ -14,6 +14,7 @@ from gpuseg.classifier.forms import Form
 
 LEARNERS = ("lightgbm", "svm", "stack")
 MAX_CLASSES = 255
+_WORTH_PICKING = 0.8
 
 
 class Stack(NamedTuple):
@@ -27,6 +28,10 @@ class Stack(NamedTuple):
     """(2,): the weights with which the two base scores are added to XGBoost's."""
     offsets: np.ndarray
     """(3, n_classes): added last to the scores of the learner that is asked for."""
+    certainty: float
+    """Where LightGBM has a probability above this, the stack takes its scores and asks no other learner."""
+    smoothing: float
+    """The stack's probabilities are filtered with this weight for each neighbour, by columns and by rows."""
 
 
 class Model(NamedTuple):
@@ -49,28 +54,47 @@ class Evaluator:
         self._lightgbm = prepare_forest(backend, stack.lightgbm)
         self._svm = prepare_rbf(backend, stack.svm)
         self._xgboost = prepare_forest(backend, stack.xgboost)
-        self._blend = backend.to_device(stack.blend.astype(np.float32).reshape(2, 1, 1))
+        self._certainty = np.float32(stack.certainty)
+        self._blend = stack.blend.astype(np.float32)
         self._offsets = backend.to_device(stack.offsets.astype(np.float32)[:, :, None])
 
     def scores(self, backend: Backend, features: Array, learner: str) -> Array:
         """(n_features, n_pixels) -> (n_classes, n_pixels)."""
-        xp = backend.xp
         offsets = self._offsets[LEARNERS.index(learner)]
-        shape = (len(offsets), features.shape[1])
-        scores = xp.empty(shape, np.float32)
-        if learner == "lightgbm":
-            forest_scores(backend, self._lightgbm, features, scores)
-        elif learner == "svm":
+        scores = backend.xp.empty((len(offsets), features.shape[1]), np.float32)
+        if learner == "svm":
             rbf_scores(backend, self._svm, features, scores)
         else:
-            base, probabilities = xp.empty((2, 2, *shape), np.float32)
-            forest_scores(backend, self._lightgbm, features, base[0])
-            rbf_scores(backend, self._svm, features, base[1])
-            softmax(backend, base[0], probabilities[0])
-            softmax(backend, base[1], probabilities[1])
-            forest_scores(backend, self._xgboost, probabilities.reshape(-1, shape[1]), scores)
-            base *= self._blend
-            scores += base[0]
-            scores += base[1]
+            forest_scores(backend, self._lightgbm, features, scores)
+        if learner == "stack":
+            scores = self._reconsider(backend, features, scores)
         scores += offsets
+        return scores
+
+    def _reconsider(self, backend: Backend, features: Array, scores: Array) -> Array:
+        """The stack's scores where LightGBM is in doubt, and LightGBM's own ``scores`` elsewhere."""
+        xp = backend.xp
+        probabilities = xp.empty_like(scores)
+        softmax(backend, scores, probabilities)
+        if self._certainty == 1:
+            return self._stacked(backend, features, scores, probabilities)
+        doubtful = probabilities.max(axis=0) <= self._certainty
+        # Picking the pixels out pays on a CPU, if they are few enough. A GPU would have to stop and count them.
+        if backend.kind == "cuda" or doubtful.mean() > _WORTH_PICKING:
+            return xp.where(doubtful, self._stacked(backend, features, scores, probabilities), scores)
+        if len(picked := np.flatnonzero(doubtful)):
+            parts = (part.take(picked, axis=1) for part in (features, scores, probabilities))
+            scores[:, picked] = self._stacked(backend, *parts)
+        return scores
+
+    def _stacked(self, backend: Backend, features: Array, tree_scores: Array, probabilities: Array) -> Array:
+        xp = backend.xp
+        svm_scores, scores = xp.empty_like(tree_scores), xp.empty_like(tree_scores)
+        rbf_scores(backend, self._svm, features, svm_scores)
+        inputs = xp.empty((2, *scores.shape), np.float32)
+        inputs[0] = probabilities
+        softmax(backend, svm_scores, inputs[1])
+        forest_scores(backend, self._xgboost, inputs.reshape(-1, scores.shape[1]), scores)
+        scores += self._blend[0] * tree_scores
+        scores += self._blend[1] * svm_scores
         return scores

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, Backend, on_gpu
+from gpuseg.backends.primitives.multiscale import smooth
 from gpuseg.backends.primitives.scores import best_class, softmax
 from gpuseg.classifier.boxes import Box
 from gpuseg.classifier.extraction import Block, one_thread
@@ -140,11 +141,11 @@ class Predictor(NamedTuple):
 
         def classify(block: Block) -> None:
             for name, values in self._classify(block, classes).items():
-                values = values if to_gpu else backend.to_host(values)
+                values = values if to_gpu else backend.to_host(backend.xp.ascontiguousarray(values))
                 for result, part in zip(results[block.images], values, strict=True):
                     result[name][block.box.within(area).slices] = part
 
-        self.model.extractor.visit(backend, batch, area, classify, tile=tile)
+        self.model.extractor.visit(backend, batch, area, classify, tile=tile, border=int(self._smoothing > 0))
         if to_gpu:
             return [
                 {name: backend.deliver(array, True) for name, array in result.items()} for result in results
@@ -152,20 +153,27 @@ class Predictor(NamedTuple):
         return results
 
     def _classify(self, block: Block, classes: Array) -> Outputs:
-        backend, xp, grid = block.backend, block.backend.xp, block.features.shape[1:]
-        scores = self.evaluator.scores(backend, block.features.reshape(len(block.features), -1), self.learner)
+        backend, xp = block.backend, block.backend.xp
+        n_features, *grid = block.features.shape
+        scores = self.evaluator.scores(backend, block.features.reshape(n_features, -1), self.learner)
+        probabilities = xp.empty((len(classes), *grid), np.float32)
+        softmax(backend, scores, probabilities.reshape(scores.shape))
+        if weight := self._smoothing:
+            probabilities = smooth(backend, probabilities, (1 - 2 * weight, weight), 1)
+        inner = (..., *block.box.within(block.extent).slices)
         outputs = {}
         if "labels" in self.outputs:
-            labels = best_class(backend, scores, classes).reshape(grid)
+            labels = best_class(backend, probabilities.reshape(scores.shape), classes).reshape(grid)[inner]
             outputs["labels"] = labels if block.valid is None else xp.where(block.valid, labels, NO_DATA)
-        if set(self.outputs) - {"labels"}:
-            probabilities = xp.empty_like(scores)
-            softmax(backend, scores, probabilities)
-            probabilities = probabilities.reshape(-1, *grid)
-            if block.valid is not None:
-                probabilities *= block.valid
-            if "confidence" in self.outputs:
-                outputs["confidence"] = probabilities.max(axis=0)
-            if "probabilities" in self.outputs:
-                outputs["probabilities"] = xp.ascontiguousarray(probabilities.transpose(1, 2, 3, 0))
+        probabilities = probabilities[inner]
+        if block.valid is not None:
+            probabilities *= block.valid
+        if "confidence" in self.outputs:
+            outputs["confidence"] = probabilities.max(axis=0)
+        if "probabilities" in self.outputs:
+            outputs["probabilities"] = probabilities.transpose(1, 2, 3, 0)
         return outputs
+
+    @property
+    def _smoothing(self) -> float:
+        return self.model.stack.smoothing if self.learner == "stack" else 0.0

@@ -11,6 +11,7 @@ class Preset(NamedTuple):
     features: FeatureSet
     blends: bool
     """Whether XGBoost goes on from a blend of the base scores, or starts from nothing."""
+    smoothing: float
     settings: Settings
 
 
@@ -18,18 +19,18 @@ _LIGHTGBM = {
     "rounds": 70,
     "learning_rate": 0.18,
     "num_leaves": 24,
-    "max_depth": 6,
-    "max_bin": 63,
+    "max_depth": 7,
     "feature_fraction": 0.25,
     "lambda_l2": 10.0,
     "min_data_in_leaf": 20,
 }
-_SVM = {"C": 3.0, "gamma": 0.3, "vectors": 256, "features": 64}
+_SVM = {"C": 3.0, "gamma": 0.3, "vectors": 256, "features": 80}
 
 PRESETS = {
     "default": Preset(
         MULTISCALE,
         True,
+        0.125,
         {
             "lightgbm": _LIGHTGBM,
             "svm": _SVM,
@@ -39,6 +40,7 @@ PRESETS = {
     "paper": Preset(
         PAPER,
         False,
+        0.0,
         {
             "lightgbm": {**_LIGHTGBM, "feature_fraction": 1.0},
             "svm": _SVM,

@@ -9,13 +9,15 @@ import numpy as np
 from gpuseg.backends.forest import Forest
 from gpuseg.classifier.base_learners import BaseLearners
 from gpuseg.classifier.boosters import export_xgboost, fit_xgboost, no_trees
-from gpuseg.classifier.calibration import fit_blend, fit_offsets, mean_iou, probabilities
+from gpuseg.classifier.calibration import fit_offsets, fit_sharpness, mean_iou, probabilities
 from gpuseg.classifier.model import Stack
 from gpuseg.classifier.placement import Placement, xgboost_device
 from gpuseg.classifier.presets import GRIDS, Preset, Settings
 
 _SVM_SHARPNESS = 2.5  # Turns decision values into scores, before calibration.
-_EVEN_BLEND = np.full(2, 0.5)
+_SVM_SHARES = (0.5, 0.35, 0.65, 0.2, 0.1)
+_CERTAINTIES = (0.98, 0.99, 0.997)
+_ENOUGH_TO_TRUST = 20_000  # Held-out samples.
 _NEVER = -30.0  # The score of a class that cannot occur.
 
 
@@ -31,13 +33,15 @@ class Trained(NamedTuple):
 class Judge:
     """Makes the choices that rest on held-out scores, (n_classes, n).
 
-    A departure from the plain choice must gain some IoU. Scribbles keep away from the borders between classes,
-    where most errors are, so their held-out scores say less and it must gain more.
+    A departure from the plain choice must gain some IoU: more where the rarest class has few pixels, and most
+    with scribbles, which keep away from the borders between classes where the errors are.
     """
 
     def __init__(self, labels: np.ndarray, weights: np.ndarray, scribbles: bool) -> None:
         self.labels, self.weights, self.scribbles = labels, weights, scribbles
-        self.worthwhile = 0.01 if scribbles else 0.001
+        pixels = np.bincount(labels, minlength=len(weights)) * np.minimum(weights, 1)
+        fewest = pixels[pixels > 0].min(initial=np.inf)
+        self.worthwhile = 0.01 if scribbles else float(np.clip(0.08 / np.sqrt(fewest), 0.001, 0.01))
 
     def offsets(self, scores: np.ndarray) -> np.ndarray:
         return fit_offsets(scores, self.labels, self.weights, 20 * self.worthwhile)
@@ -47,15 +51,27 @@ class Judge:
 
     def sharpness(self, decisions: np.ndarray) -> np.float32:
         """The factor that turns the SVM's decision values into log-probabilities."""
-        return np.float32(fit_blend(decisions[None], self.labels, np.array([_SVM_SHARPNESS]))[0])
+        return np.float32(fit_sharpness(decisions, self.labels, _SVM_SHARPNESS))
 
     def blend(self, base: np.ndarray) -> np.ndarray:
-        fitted = fit_blend(base, self.labels, _EVEN_BLEND)
-        if not self.scribbles:
-            return fitted
-        even = _EVEN_BLEND * fitted.sum()
-        gain = self.quality(np.tensordot(fitted, base, 1)) - self.quality(np.tensordot(even, base, 1))
-        return fitted if gain > self.worthwhile else even
+        """The weights of the two base learners: in the ratio with the best IoU, and calibrated."""
+
+        def merit(share: float) -> float:
+            scores = (1 - share) * base[0] + share * base[1]
+            return self.quality(scores) - self.worthwhile * abs(share - 0.5) / 0.4
+
+        share = max(_SVM_SHARES, key=merit)
+        ratio = np.array([1 - share, share])
+        return ratio * fit_sharpness(np.tensordot(ratio, base, 1), self.labels, 1.0)
+
+    def certainty(self, tree_scores: np.ndarray, stacked: np.ndarray) -> float:
+        """The probability above which the stack all but never overrules LightGBM; 1 if none is known."""
+        if self.scribbles or len(self.labels) < _ENOUGH_TO_TRUST:
+            return 1.0
+        offsets = self.offsets(stacked)[:, None]
+        overruled = (tree_scores + offsets).argmax(axis=0) != (stacked + offsets).argmax(axis=0)
+        highest = probabilities(tree_scores).max(axis=0)
+        return next((level for level in _CERTAINTIES if (overruled & (highest > level)).mean() < 2e-4), 1.0)
 
     def search(self, start: dict[str, Any], grid: dict[str, tuple], scores: Callable) -> dict[str, Any]:
         """The best settings on a grid."""
@@ -95,9 +111,13 @@ def train_stack(learners: BaseLearners, preset: Preset, tune: bool, scribbles: b
     settings["xgboost"] = settings["xgboost"] | {"rounds": rounds}
     xgboost, where = meta.fit(settings["xgboost"], np.ones(len(learners.labels), bool))
 
+    certainty = judge.certainty(base[0], stacked) if preset.blends else 1.0
+    stacked = np.where(probabilities(base[0]).max(axis=0) > certainty, base[0], stacked)
     scores = np.stack([*base, stacked])
     offsets = np.stack([judge.offsets(each) for each in scores])
-    stack = Stack(forests[0], svm, xgboost, blend.astype(np.float32), offsets.astype(np.float32))
+    stack = Stack(
+        forests[0], svm, xgboost, blend.astype(np.float32), offsets.astype(np.float32), preset.smoothing
+    )
     predicted = (scores + offsets[:, :, None]).argmax(axis=1)
     return Trained(stack, settings, learners.placement._replace(xgboost=where), learners.labels, predicted)
 

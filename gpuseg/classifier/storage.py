@@ -17,6 +17,7 @@ from gpuseg.classifier.features import FEATURE_SETS
 from gpuseg.classifier.forms import BYTE_STEPS, Form
 from gpuseg.classifier.model import LEARNERS, MAX_CLASSES, Model, Stack
 from gpuseg.classifier.planes import Scaling
+from gpuseg.classifier.report import format_report
 from gpuseg.ops.arguments import MAX_CHANNELS
 from gpuseg.ops.atomic import replacing
 
@@ -35,6 +36,8 @@ _TYPES = {
     **{f"scaling/{name}": "f8" for name in Scaling._fields},
     "blend": "f4",
     "offsets": "f4",
+    "certainty": "f4",
+    "smoothing": "f4",
     "classes": "i4",
 }
 
@@ -52,7 +55,13 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "scaling": model.extractor.scaling,
     }
     arrays = {f"{group}/{k}": v for group, part in groups.items() for k, v in part._asdict().items()}  # type: ignore[attr-defined]
-    arrays.update(blend=stack.blend, offsets=stack.offsets, classes=model.classes)
+    arrays.update(
+        blend=stack.blend,
+        offsets=stack.offsets,
+        certainty=stack.certainty,
+        smoothing=stack.smoothing,
+        classes=model.classes,
+    )
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -114,7 +123,15 @@ def _read(file: BinaryIO) -> Model:
         str(header["preset"]),
         Form(**header["input"]),
         Extractor(FEATURE_SETS[header["features"]], group("scaling", Scaling)),
-        Stack(group("lightgbm", Forest), svm, group("xgboost", Forest), arrays["blend"], arrays["offsets"]),
+        Stack(
+            group("lightgbm", Forest),
+            svm,
+            group("xgboost", Forest),
+            arrays["blend"],
+            arrays["offsets"],
+            float(arrays["certainty"]),
+            float(arrays["smoothing"]),
+        ),
         arrays["classes"],
         header["colours"],
         header["no_data_value"],
@@ -122,6 +139,7 @@ def _read(file: BinaryIO) -> Model:
     )
     _check_input(model.form, model.extractor.scaling)
     _check_classes(model)
+    format_report(model.report)  # Raises unless the report is whole.
     _check_stack(model.stack, model.extractor.n_features, len(model.classes))
     return model
 
@@ -178,6 +196,8 @@ def _check_stack(stack: Stack, n_features: int, n_classes: int) -> None:
     for name, (array, shape) in shapes.items():
         _require(array.shape == shape, f"{name} has shape {array.shape}, not {shape}")
     _require(svm.gamma > 0, "svm/gamma is not positive")
+    _require(0 <= stack.smoothing < 0.5, "smoothing is out of range")
+    _require(0 <= stack.certainty <= 1, "certainty is out of range")
     stack.lightgbm.check(n_features)
     stack.xgboost.check(2 * n_classes)
 

@@ -43,9 +43,9 @@ def train(
                 f"colours is True, but the masks hold {found.classes.max()}, which is no 0xRRGGBB"
             )
         folds = make_folds(found.samples, random)
-        levels = found.extractor.levels(backend)
+        traits = found.extractor.traits(backend)
         learners = BaseLearners(
-            backend, place(backend), found.samples, levels, folds.folds, int(random.integers(2**31 - 1))
+            backend, place(backend), found.samples, traits, folds.folds, int(random.integers(2**31 - 1))
         )
         # BLAS rounds differently with its number of threads, so the folds are what runs side by side.
         with threadpool_limits(1, "blas"):

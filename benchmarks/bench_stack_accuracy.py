@@ -1,0 +1,119 @@
+"""How accurate the stack is: on three real data sets, and from scribbles on BSDS photographs."""
+
+import functools
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+import gpuseg
+from benchmarks.harness import Suite
+from benchmarks.stack_peers import DATA_SETS, FOREST, ForestPeer, load_split, scribble
+from gpuseg import metrics
+from gpuseg.backends import resolve
+from gpuseg.classifier.boxes import Box
+from gpuseg.classifier.extraction import Block
+from gpuseg.classifier.features import MULTISCALE
+from gpuseg.classifier.forms import Batch
+from gpuseg.classifier.sampling import survey
+from gpuseg.classifier.training import training_pairs
+
+Predict = Callable[[np.ndarray], np.ndarray]
+_MEASURES = ("iou", "dice", "cc", "ssim", "sam", "uqi", "covering")
+
+
+def run(suite: Suite) -> None:
+    if suite.data is None or not all(map(suite.peer, ("lightgbm", "xgboost"))):
+        return
+    for name in ["isbi"] if suite.quick else DATA_SETS:
+        score_data_set(suite, name)
+    score_photographs(suite, 2 if suite.quick else 20)
+
+
+def score_data_set(suite: Suite, name: str) -> None:
+    """Train on ``train``, and pool every labelled pixel of ``test``."""
+    assert suite.data is not None
+    images, masks = load_split(suite.data, name, "train")
+    test_images, test_masks = load_split(suite.data, name, "test")
+    truth = np.concatenate([mask[mask >= 0] for mask in test_masks])
+    random = np.random.default_rng(0)
+    cases = {"scribbles": [scribble(mask, random) for mask in masks]} | (
+        {} if suite.quick else {"dense": masks}
+    )
+    for kind, labels in cases.items():
+        share = sum(int((mask >= 0).sum()) for mask in labels) / sum(mask.size for mask in labels)
+        for tool, (predict, seconds) in train_all(suite, images, labels).items():
+            found = [predict(image)[mask >= 0] for image, mask in zip(test_images, test_masks, strict=True)]
+            score = float(metrics.iou(np.concatenate(found)[None], truth[None]))
+            figures = {"mean_iou": score, "labelled": share, "train_seconds": seconds}
+            suite.record("stack accuracy", f"{name}, {kind}", tool, **figures)
+
+
+def score_photographs(suite: Suite, n_images: int) -> None:
+    """Scribble on the largest regions of one person's segmentation, and score the rest of those regions."""
+    assert suite.data is not None
+    scores: dict[str, list[list[float]]] = {}
+    for path in sorted((suite.data / "bsds" / "images" / "val").glob("*.jpg"))[:n_images]:
+        image = gpuseg.read_image(path)
+        regions = gpuseg.read_labels(suite.data / "bsds" / "groundTruth" / "val" / f"{path.stem}.mat")[0]
+        values, areas = np.unique(regions, return_counts=True)
+        kept = values[areas >= min(0.01 * regions.size, np.sort(areas)[-2])]
+        truth = np.where(np.isin(regions, kept), np.searchsorted(kept, regions) + 1, -1)
+        strokes = scribble(truth, np.random.default_rng(0))
+        unseen = (strokes < 0) & (truth > 0)
+        for tool, (predict, _) in train_all(suite, [image], [strokes]).items():
+            labels = predict(image)
+            scores.setdefault(tool, []).append(
+                [getattr(metrics, name)(labels, truth.clip(0), mask=unseen) for name in _MEASURES]
+            )
+    for tool, rows in scores.items():
+        means = dict(zip(_MEASURES, np.mean(rows, axis=0).tolist(), strict=True))
+        suite.record("stack measures", f"scribbles on {n_images} BSDS images", tool, **means)
+
+
+def train_all(
+    suite: Suite, images: list[np.ndarray], masks: list[np.ndarray]
+) -> dict[str, tuple[Predict, float]]:
+    """Each tool's predictor, and the seconds that it took to train."""
+
+    def timed(fit: Callable[[list, list], object]) -> tuple:
+        start = time.perf_counter()
+        return fit(images, masks), time.perf_counter() - start
+
+    model, seconds = timed(gpuseg.PixelClassifier(ignore=(), **suite.options).fit)
+    tools = {"gpuseg": (model.predict, seconds)}
+    for learner in ("lightgbm", "svm"):
+        tools[f"{learner} alone"] = (functools.partial(model.predict, learner=learner), seconds)
+    peers = {
+        "paper preset": gpuseg.PixelClassifier(ignore=(), preset="paper", **suite.options),
+        "plain xgboost": PlainXgboost(suite),
+        FOREST: ForestPeer(suite.threads),
+    }
+    for tool, peer in peers.items():
+        tools[tool] = (peer.predict, timed(peer.fit)[1])
+    return tools
+
+
+class PlainXgboost:
+    """XGBoost with its default settings, on the stack's own features and samples."""
+
+    def __init__(self, suite: Suite) -> None:
+        self.backend = resolve("cpu", suite.threads)
+        self.booster = suite.peer("xgboost").XGBClassifier(n_jobs=suite.threads)
+
+    def fit(self, images: list[np.ndarray], masks: list[np.ndarray]) -> None:
+        self.found = survey(
+            self.backend, training_pairs(images, masks, -1), MULTISCALE, (), np.random.default_rng(0)
+        )
+        self.booster.fit(self.found.samples.features, self.found.samples.labels)
+        self.booster.set_params(n_jobs=1)  # The blocks share the threads.
+
+    def predict(self, image: np.ndarray) -> np.ndarray:
+        labels = np.empty(image.shape[:2], np.int32)
+
+        def classify(block: Block) -> None:
+            rows = np.ascontiguousarray(block.features.reshape(len(block.features), -1).T)
+            labels[block.box.slices] = self.found.classes[self.booster.predict(rows)].reshape(block.box.shape)
+
+        self.found.extractor.visit(self.backend, Batch([image]), Box.whole(image.shape), classify)
+        return labels

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuseg.classifier.boxes import Box
+from gpuseg.classifier.features import MULTISCALE, PAPER
+from gpuseg.classifier.planes import measure_scaling
+from tests.classifier.scenes import extract
+
+both_sets = pytest.mark.parametrize("features", [MULTISCALE, PAPER], ids=lambda features: features.name)
+
+
+def noise(*shape):
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+@both_sets
+@pytest.mark.parametrize("n_channels", [1, 2, 3, 8, 11])
+def test_the_count_is_what_the_stages_give(cpu, features, n_channels):
+    channels = noise(n_channels, 2, 9, 5)
+    fields = features.detail(cpu, channels) + features.context(cpu, channels)
+    assert sum(len(field.planes) for field in fields) == features.count(n_channels)
+
+
+@both_sets
+@pytest.mark.parametrize("holes", [False, True])
+@pytest.mark.parametrize("turn", [False, True])
+def test_tiles_have_the_bits_of_the_whole(cpu, features, holes, turn):
+    image = noise(21, 900, 3)
+    if holes:
+        image[:, 270:440] = image[4:9, 610:700] = np.nan
+    image = image.transpose(1, 0, 2) if turn else image
+    np.testing.assert_array_equal(extract(cpu, features, image, tile=45), extract(cpu, features, image))
+
+
+def test_a_long_faint_edge_with_one_strong_end_is_the_same_in_tiles(cpu):
+    image = np.zeros((40, 300, 1), np.float32)
+    image[20:, :, 0] = np.interp(np.arange(300), [0, 30, 40], [0.3, 0.3, 0.06])
+    image[19] = image[20] / 2
+    whole = extract(cpu, PAPER, image)
+    assert whole[-2, :, 45].any() and not whole[-2, :, 200].any()
+    np.testing.assert_array_equal(extract(cpu, PAPER, image, tile=64), whole)
+
+
+def test_backends_give_the_same_bits(cpu, cuda):
+    image = noise(37, 45, 3)
+    image[:9, :11] = np.nan
+    np.testing.assert_array_equal(extract(cuda, MULTISCALE, image), extract(cpu, MULTISCALE, image))
+
+
+@both_sets
+def test_holes_leave_no_edge(cpu, features):
+    image = np.full((40, 50, 1), 0.9, np.float32)
+    clean = extract(cpu, features, image)
+    image[:15, :20] = np.nan
+    image[30, 30] = np.inf
+    np.testing.assert_allclose(extract(cpu, features, image), clean, atol=1e-3)
+
+
+@given(st.integers(1, 90), st.integers(1, 90), st.integers(1, 2000), st.integers(1, 99))
+def test_split_covers_each_pixel_once(height, width, pixels, widest):
+    visits = np.zeros((height + 3, width + 5), int)
+    for box in Box(3, height + 3, 5, width + 5).split(pixels, widest):
+        visits[box.slices] += 1
+        assert np.prod(box.shape) <= pixels and box.shape[1] <= widest
+    assert (visits[3:, 5:] == 1).all() and visits.sum() == height * width
+
+
+def test_scaling_passes_over_outliers_and_flat_channels():
+    pixels = np.stack([np.linspace(1000, 1100, 1001), np.full(1001, 5.0)], axis=1)
+    pixels[0, 0] = -3e38
+    offset, gain = measure_scaling(pixels)
+    np.testing.assert_allclose([offset, 1 / gain], [[1001, 5], [98, 98]])

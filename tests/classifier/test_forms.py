@@ -1,0 +1,64 @@
+"""Which images a model takes, for each kind of training image."""
+
+import numpy as np
+import pytest
+
+from gpuseg.classifier.forms import Batch, extend_form, find_conversion
+
+BYTES = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
+COUNTS = BYTES.astype(np.uint16) * 13 + 100
+REALS = np.sqrt(BYTES / 255)
+RGB = np.dstack([BYTES, BYTES[::-1], BYTES])
+
+
+def holed(image):
+    image = image.astype(np.float32)
+    image[3, 3] = np.nan
+    return image
+
+
+def converted(backend, training, image):
+    form = None
+    for example in training:
+        form, _ = extend_form(backend, form, example, "images")
+    batch = Batch([image], find_conversion(backend, form, image, "image"))
+    return backend.to_host(batch.read(backend, batch.bounds))[0]
+
+
+@pytest.mark.parametrize(
+    ("training", "image", "expected"),
+    [
+        ([COUNTS], holed(COUNTS), holed(COUNTS)),
+        ([holed(COUNTS)], COUNTS, COUNTS),
+        ([COUNTS, holed(COUNTS)], COUNTS.astype(np.int32), COUNTS),
+        ([holed(BYTES), COUNTS], COUNTS, COUNTS),
+        ([-COUNTS.astype(np.int16)], holed(-1.0 * COUNTS), holed(-1.0 * COUNTS)),
+        ([BYTES.astype(np.uint16) * 257], BYTES, BYTES.astype(int) * 257),
+        ([BYTES / 255], BYTES, BYTES / 255),
+        ([BYTES / 255], BYTES * 1.0, BYTES / 255),
+        ([BYTES / 255], REALS, REALS),
+        ([REALS], REALS.astype(np.float32) * 1.2, REALS * 1.2),
+        ([BYTES], np.dstack([BYTES] * 3), BYTES),
+        ([RGB, BYTES], BYTES, np.dstack([BYTES] * 3)),
+    ],
+)
+def test_taken(backend, training, image, expected):
+    np.testing.assert_allclose(converted(backend, training, image), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("training", "image"),
+    [
+        (COUNTS, BYTES),
+        (COUNTS, COUNTS / 65535),
+        (COUNTS, -COUNTS.astype(np.int16)),
+        (holed(COUNTS), REALS),
+        (REALS, BYTES),
+        (REALS, BYTES * 1.0),
+        (BYTES.astype(np.int64), COUNTS),
+        (BYTES, RGB),
+    ],
+)
+def test_refused(cpu, training, image):
+    with pytest.raises(ValueError, match=f"image is {image.dtype}.*training images are {training.dtype}"):
+        converted(cpu, [training], image)
