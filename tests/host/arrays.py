@@ -2,7 +2,9 @@
 
 import functools
 import importlib.util
+import inspect
 import operator
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,8 +35,22 @@ def wrap(value):
     return value
 
 
-def on_device(function):
+@functools.cache
+def _keywords(original):
+    """The keywords that a function or method of CuPy takes, or None if it does not say."""
+    if type(original) is _cupy().ufunc:
+        return {"out", "dtype", "casting"}
+    if inspect.isfunction(original):
+        parameters = inspect.signature(original).parameters
+        return None if "kwargs" in parameters else set(parameters)
+    compiled = re.match(r"_ndarray_base\.\w+\((.*)\)", original.__doc__ or "")
+    return compiled and set(re.findall(r"\w+", compiled[1]))
+
+
+def on_device(function, original=None):
     def call(*args, **kwargs):
+        if kwargs and original and (unknown := set(kwargs) - (_keywords(original) or set(kwargs))):
+            raise TypeError(f"CuPy's {function.__name__} does not take {unknown}")
         with np.errstate(all="ignore"):  # CuPy gives no floating-point warnings.
             return wrap(function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()}))
 
@@ -81,7 +97,7 @@ class DeviceArray:
         value = getattr(self.memory, name)
         if name in ("item", "tolist", "tobytes"):
             return value
-        return on_device(value) if callable(value) else wrap(value)
+        return on_device(value, getattr(_cupy().ndarray, name)) if callable(value) else wrap(value)
 
     def get(self):
         return self.memory.copy()
@@ -157,7 +173,7 @@ class ArrayModule:
         value = getattr(np, name)
         if isinstance(value, type) or not callable(value):
             return value
-        function = on_device(value)
+        function = on_device(value, getattr(_cupy(), name))
         if isinstance(value, np.ufunc):
             for method in ("at", "reduce", "reduceat", "accumulate"):
                 setattr(function, method, on_device(getattr(value, method)))
