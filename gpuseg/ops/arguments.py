@@ -14,10 +14,9 @@ MAX_CHANNELS = 256
 
 def as_array(value: Any, name: str) -> Array:
     """``value`` as a NumPy or CuPy array of real numbers, where it already is and without a copy if possible."""
-    if on_gpu(value):
-        array = value if hasattr(value, "get") else from_tensor(value)
-    else:
-        array = np.asarray(value)
+    if on_gpu(value) and not hasattr(value, "get"):
+        value = from_tensor(value)
+    array = value if on_gpu(value) else np.asarray(value)
     if array.dtype.kind not in "biuf":
         found = f"has dtype {array.dtype}" if array.ndim else f"is a {type(value).__name__}"
         raise TypeError(f"{name} {found}; pass an array of real numbers")
