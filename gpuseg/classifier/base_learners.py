@@ -52,7 +52,7 @@ class BaseLearners:
     def lightgbm(self, settings: dict[str, Any], final: bool = True) -> tuple[list[Forest], list[np.ndarray]]:
         """The trees, and the gain that they owe to each feature."""
         parts, where = range(not final, len(self._parts)), self.placement.lightgbm
-        options = settings | {
+        options: dict[str, Any] = settings | {
             "seed": self.seed,
             "num_threads": max(self.backend.threads // len(parts), 1),
             "feature_contri": [_COARSER**trait.level for trait in self._traits],

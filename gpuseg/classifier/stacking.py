@@ -116,7 +116,13 @@ def train_stack(learners: BaseLearners, preset: Preset, tune: bool, scribbles: b
     scores = np.stack([*base, stacked])
     offsets = np.stack([judge.offsets(each) for each in scores])
     stack = Stack(
-        forests[0], svm, xgboost, blend.astype(np.float32), offsets.astype(np.float32), preset.smoothing
+        forests[0],
+        svm,
+        xgboost,
+        blend.astype(np.float32),
+        offsets.astype(np.float32),
+        certainty,
+        preset.smoothing,
     )
     predicted = (scores + offsets[:, :, None]).argmax(axis=1)
     return Trained(stack, settings, learners.placement._replace(xgboost=where), learners.labels, predicted)
