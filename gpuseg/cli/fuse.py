@@ -65,13 +65,15 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _map_files(given: list[str], output: Path) -> list[Path]:
-    """The files that were named, and those in the folders that were, apart from an earlier result."""
-    from gpuseg.files.finding import LABEL_SUFFIXES, find_files
+    """The files that were named, and those in the folders that were, apart from extras and an earlier result."""
+    from gpuseg.files.finding import EXTRAS, LABEL_SUFFIXES, find_files
+    from gpuseg.files.stamps import read_kind
 
     paths: list[Path] = []
     for path in map(Path, given):
         if path.is_dir():
-            paths += [file for file in find_files(path, LABEL_SUFFIXES) if file.resolve() != output.resolve()]
+            maps = (file for file in find_files(path, LABEL_SUFFIXES) if read_kind(file) not in EXTRAS)
+            paths += [file for file in maps if file.resolve() != output.resolve()]
         else:
             paths.append(path)
     if not paths:

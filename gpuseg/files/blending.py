@@ -14,7 +14,7 @@ def blended_values(mask: np.ndarray, values: np.ndarray, colours: bool) -> int:
         return 0
     codes = translate(mask, values, np.arange(len(values), dtype=np.int32))
     sizes = np.bincount(codes.ravel(), minlength=len(values))
-    shades = unpack(values).astype(np.int16) if colours else values[:, None]
+    shades = unpack(np.maximum(values, 0)).astype(np.int16) if colours else values[:, None]
     between, on_edge = np.zeros(mask.shape, bool), np.zeros(mask.shape, bool)
     n_edges = n_faint = 0
     for ramp, rim, plane in ((between, on_edge, codes), (between.T, on_edge.T, codes.T)):

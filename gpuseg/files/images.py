@@ -12,6 +12,7 @@ from gpuseg.files.header import Header, check_decoding
 from gpuseg.files.raster import PathLike, Raster, blaming
 
 _BAND_PIXELS = 1 << 22
+_EXTREME = 3.4e38  # Files often name a float type's last value in too few digits, as in -3.40282e+38.
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -181,8 +182,11 @@ class LazyPlane:
 
 def nodata_pixels(samples: np.ndarray, nodata: float) -> np.ndarray:
     """Where every band holds the no-data value: in pure red, two bands are 0 and the pixel is valid."""
-    with np.errstate(over="ignore"):
-        same = samples == (samples.dtype.type(nodata) if samples.dtype.kind == "f" else nodata)
+    if abs(nodata) > _EXTREME:
+        same = np.abs(samples) > np.float32(_EXTREME)
+    else:
+        with np.errstate(over="ignore"):
+            same = samples == (samples.dtype.type(nodata) if samples.dtype.kind == "f" else nodata)
     # A negative marker is no measurement, so one band that holds it spoils the pixel.
     return same.any(axis=2) if nodata < 0 else same.all(axis=2)
 

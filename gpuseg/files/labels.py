@@ -31,6 +31,8 @@ class LabelFile:
     """The palette index of each pixel, for a palette file that gpuseg did not write."""
     palette: dict[int, int] | None = None
     """The packed colour of each of those indices that occurs."""
+    canvas: int = 0
+    """What scribbles would be painted on, if not on 0: a palette's transparent colour, or else white."""
     bilevel: bool = False
     alternatives: bool = False
     """Whether the planes are several segmentations of one image, as in a BSDS .mat file."""
@@ -105,9 +107,11 @@ def decode_labels(path: PathLike) -> LabelFile:
         return LabelFile(maps, header, regions=True, alternatives=True)
     with open_raster(path, labels=True) as raster, blaming(path):
         note = read_note(path)
-        if note is not None and note.get("kind") == "labels":
-            return _as_written(raster, note)
-        return _in_greys(_decode(raster))
+        if note is None:
+            return _in_greys(_decode(raster))
+        if note["kind"] != "labels":
+            raise Refusal(f"the file holds gpuseg's {note['kind']} output, not labels")
+        return _as_written(raster, note)
 
 
 def _in_greys(file: LabelFile) -> LabelFile:
@@ -132,8 +136,7 @@ def _decode(raster: Raster) -> LabelFile:
     samples = _samples(raster)
     missing = np.zeros(samples.shape[:2], bool)
     if raster.alpha:
-        samples, alpha = samples[:, :, :-1], samples[:, :, -1]
-        missing |= alpha < alpha.max() / 2  # Scribbles are often painted on a transparent layer.
+        samples, missing = samples[:, :, :-1], _unpainted(samples)
     if raster.nodata is not None:
         missing |= nodata_pixels(samples, raster.nodata)
     if samples.dtype.kind == "f":
@@ -143,8 +146,10 @@ def _decode(raster: Raster) -> LabelFile:
     shape = (*header.planes, header.height, header.width)
     indices = palette = None
     colours = raster.palette is not None or (bands == 3 and not _equal_bands(samples, missing))
+    canvas = 255 * GREY if colours else 0
     if raster.palette is not None:
         table, indices = pack(raster.palette), samples.astype(np.uint8, copy=False).reshape(shape)
+        canvas = int(next(iter(table[(raster.palette[:, 3:] == 0).any(axis=1)]), canvas))
         values = table.take(indices)
         shown = indices[~missing.reshape(shape)] if missing.any() else indices
         palette = {int(index): int(table[index]) for index in distinct(shown)}
@@ -154,8 +159,21 @@ def _decode(raster: Raster) -> LabelFile:
     if valid is not None:
         values[~valid] = -1
     return LabelFile(
-        values, header, valid, colours, indices=indices, palette=palette, bilevel=header.dtype == bool
+        values, header, valid, colours, False, indices, palette, canvas, bilevel=header.dtype == bool
     )
+
+
+def _unpainted(layer: np.ndarray) -> np.ndarray:
+    """Where a layer is clear, or holds only the faint fringe of a stroke. Strokes may be faint themselves."""
+    alpha = layer[:, :, -1]
+    if not alpha.any():  # Nothing was painted, unless there are colours and the alpha is mere padding.
+        return np.full(alpha.shape, (layer == layer[0, 0]).all())
+    clear = alpha == 0
+    if (clear | (alpha >= alpha.max() / 2)).all():
+        return clear
+    from scipy.ndimage import maximum_filter
+
+    return clear | (alpha < maximum_filter(alpha.astype(np.float32), 5) / 2)
 
 
 def _samples(raster: Raster) -> np.ndarray:

@@ -49,7 +49,9 @@ class _Survey:
     colours: bool
     palette: dict[int, int] | None
     bilevel: bool
-    like_scribbles: bool
+    holes: bool
+    canvas: int | None
+    """The value that covers over 90% of it, if that is one on which scribbles are painted."""
 
 
 class MaskSet:
@@ -71,12 +73,8 @@ class MaskSet:
         self.failures: dict[Path, str] = {}
         self._keep_going = keep_going
         self._surveys = surveys = [s for s in thread_map(self._survey, list(map(Path, paths)), threads) if s]
-        if ignore is None and (sparse := next((s for s in surveys if s.like_scribbles), None)):
-            zero = "0" if sparse.palette is None or sparse.palette.get(0) == 0 else "'#000000'"
-            raise ValueError(
-                f"{sparse.path}: over 90% of the mask is 0, as with scribbles; pass --ignore {zero} "
-                "if 0 means unlabelled, or --ignore none if it is a class"
-            )
+        if holed := next((survey.path for survey in surveys if survey.holes), None):
+            self.notes.append(f"transparent and no-data pixels are unlabelled, as in {holed}")
         self._colours = any(survey.colours for survey in surveys)
         # A 1-bit file does not say whether its white is 1 or 255; the other masks do.
         others = _union(survey.values for survey in surveys if not survey.bilevel)
@@ -90,6 +88,8 @@ class MaskSet:
         self._ignored_indices: set[int] = set()
         self._ignored_values: set[int] = set()
         held = self._held()
+        if ignore is None:
+            self._refuse_scribbles(len(held))
         for one in ignored:
             self._ignore(one, held)
         self._part_shared_colours(ignored)
@@ -124,6 +124,8 @@ class MaskSet:
             return file.values // GREY
         if file.bilevel:
             file = replace(file, values=file.values * self._white)
+        elif all(survey.bilevel for survey in self._surveys) and not file.regions:
+            return np.where(file.values == 255, 1, file.values)
         if self._colours and not file.colours and not file.regions:
             found = distinct(file.values)
             colours = self._as_colours(found[found >= 0], file.palette is not None)
@@ -147,11 +149,24 @@ class MaskSet:
                 raise
             self.failures[path] = str(error)
             return None
-        values = values[values >= 0]
-        sparse = (
-            len(values) > 2 and not file.regions and np.count_nonzero(file.values) < 0.1 * file.values.size
+        canvases = () if file.regions else {0, file.canvas}
+        canvas = next(
+            (c for c in canvases if np.count_nonzero(file.values != c) < file.values.size / 10), None
         )
-        return _Survey(path, values, file.colours, file.palette, file.bilevel, bool(sparse))
+        holes = file.valid is not None
+        return _Survey(path, values[values >= 0], file.colours, file.palette, file.bilevel, holes, canvas)
+
+    def _refuse_scribbles(self, n_values: int) -> None:
+        """Refuse a bare canvas with two or more other values, in one mask or spread over all of them."""
+        spread = n_values > 2 and all(survey.canvas is not None for survey in self._surveys)
+        for survey in self._surveys:
+            if survey.canvas is not None and (spread or len(survey.values) > 2):
+                is_zero = survey.canvas == 0 == (survey.palette or {0: 0}).get(0)
+                name = "0" if is_zero else f"'#{survey.canvas:06X}'"
+                raise ValueError(
+                    f"{survey.path}: over 90% of the mask is {name}, as with scribbles; pass --ignore {name} "
+                    "if that means unlabelled, or --ignore none if it is a class"
+                )
 
     def _held(self) -> np.ndarray:
         """Every value of the set."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, LABEL_SUFFIXES, find_files
 from gpuseg.files.raster import PathLike
-from gpuseg.files.stamps import read_note
+from gpuseg.files.stamps import read_kind
 
 _MASK_WORD = (
     r"(?:masks?|labels?|gt|ground[ _-]?truth|truth|seg|segmentations?|annotations?|scribbles?"
@@ -31,8 +31,8 @@ class Pairing(NamedTuple):
     lone_masks: list[Path]
 
 
-def pair_files(images: PathLike, masks: PathLike) -> Pairing:
-    """Pair each image, or each prediction, with the mask of its name. Both arguments are folders or files.
+def pair_files(images: PathLike, masks: PathLike, *, predictions: bool = False) -> Pairing:
+    """Pair each image, or each of the ``predictions``, with the mask of its name, from folders or files.
 
     Closer matches are made first: the same stem, then the same but for case and accents' encoding, then but
     for a word such as ``_mask``, and last in any subfolder. A name that fits two files is an error.
@@ -46,6 +46,12 @@ def pair_files(images: PathLike, masks: PathLike) -> Pairing:
     left, right = _listing(first, second), _listing(second, first)
     if first.samefile(second):
         left, right = _split(left)
+    # A run may have put its labels among the images or the masks, under the very names that are looked for.
+    right = _preferring(right, outputs=False)
+    if predictions:
+        left = _preferring(left, outputs=True)
+    else:
+        left = {path: name for path, name in left.items() if read_kind(path) != "labels"}
     pairs: list[tuple[Path, Path]] = []
     for key in _KEYS:
         groups: dict[Hashable, tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
@@ -80,8 +86,19 @@ def _listing(root: Path, other: Path) -> dict[Path, PurePath]:
     return {
         path: name
         for path, name in names.items()
-        if not (set(name.parts[:-1]) & set(EXTRAS) and (read_note(path) or {}).get("kind") in EXTRAS)
+        if not (set(name.parts[:-1]) & set(EXTRAS) and read_kind(path) in EXTRAS)
         and (other.is_dir() or path.resolve() != other.resolve())
+    }
+
+
+def _preferring(files: dict[Path, PurePath], outputs: bool) -> dict[Path, PurePath]:
+    """Where gpuseg's ``outputs`` and other files share a stem, only the former, or only the latter."""
+    preferred = {path for path in files if (read_kind(path) is not None) == outputs}
+    taken = {(path.parent, _stem(path)) for path in preferred}
+    return {
+        path: name
+        for path, name in files.items()
+        if path in preferred or (path.parent, _stem(path)) not in taken
     }
 
 

@@ -25,6 +25,8 @@ class PictureRaster(Raster):
         picture = getattr(import_module(f"PIL.{kind}ImagePlugin"), f"{kind}ImageFile")(file)
         if getattr(picture, "is_animated", False):
             raise Refusal("the file is an animation; save its frames as separate files or as a TIFF stack")
+        if kind == "Ppm" and picture.mode == "RGB" and _largest_sample(picture) > 255:
+            raise Refusal("the file is a PPM with 16-bit colours; save it as PNG or TIFF, which keep them")
         self._file, self._picture = file, picture
         self._lock = threading.Lock()
         self._samples: np.ndarray | None = None
@@ -89,6 +91,12 @@ def _palette(picture: Any) -> np.ndarray:
     else:
         table[: len(transparency), 3] = list(transparency)
     return table
+
+
+def _largest_sample(picture: Any) -> int:
+    """The maximum that a PNM file states. Pillow passes it to the decoders that rescale."""
+    decoder, _, _, arguments = picture.tile[0]
+    return 255 if decoder == "raw" else arguments[-1]
 
 
 def _orientation(picture: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuseg.files.header import CENTIMETRE, GDAL_NODATA, INCH, Header
 from gpuseg.files.legend import unpack
-from gpuseg.files.stamps import PNG_KEYWORD, TIFF_TAG, record_size, tiff_note
+from gpuseg.files.stamps import PNG_KEYWORD, TIFF_TAG
 
 _STRIP_BYTES = 1 << 18
 _SPOOL_BYTES = 1 << 24
@@ -90,7 +90,7 @@ class TiffSink:
 
         header, calibration = self._header, self._header.calibration
         shape = (*header.planes, header.height, header.width, *self._channels)
-        tags = [(TIFF_TAG, 2, 0, tiff_note(meaning.note)), *calibration.geotags]
+        tags = [(TIFF_TAG, 2, 0, meaning.note), *calibration.geotags]
         if meaning.nodata is not None:
             tags.append((GDAL_NODATA, 2, 0, str(meaning.nodata)))
         rgb = meaning.rgb and self._channels == (3,)
@@ -116,7 +116,6 @@ class TiffSink:
                 extratags=[(*tag, True) for tag in tags],
                 **options,
             )
-        record_size(path, meaning.note)
 
     def close(self) -> None:
         self._spool.close()

@@ -18,6 +18,8 @@ from gpuseg.files.tiff_segments import SegmentReader
 _GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
 _ORIENTATION = 274
 _JPEG = (6, 7, 33007, 34892)
+_VERBATIM = (1, 5, 8, 32773, 32946)  # Other decoders turn YCbCr into RGB.
+_LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 _IMAGEJ_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin")
 
 # What tifffile logs about a damaged file is raised here as an error, so it need not be printed as well.
@@ -99,10 +101,16 @@ class TiffRaster(Raster):
             self.model = "inverted"
         elif page.photometric == PHOTOMETRIC.SEPARATED and channels - len(page.extrasamples) == 4:
             self.model = "cmyk"
-        if len(page.extrasamples) == 1 and self.header.dtype.kind in "uf":
-            if page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA:
+        elif page.photometric in _LAB or (
+            page.photometric == PHOTOMETRIC.YCBCR and page.compression in _VERBATIM
+        ):
+            raise Refusal(f"the colours are stored as {page.photometric.name}; save the image as RGB")
+        if self.header.dtype.kind in "uf":
+            # OpenCV writes RGBA without saying what the fourth band is.
+            unnamed = not page.extrasamples and (page.photometric, channels) == (PHOTOMETRIC.RGB, 4)
+            if page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,):
                 self.alpha = "premultiplied"
-            elif page.extrasamples[0] == EXTRASAMPLE.UNASSALPHA:
+            elif page.extrasamples == (EXTRASAMPLE.UNASSALPHA,) or unnamed:
                 self.alpha = "doubtful"
 
     def _decode(self, plane: int, rows: slice, columns: slice) -> np.ndarray:

@@ -15,7 +15,6 @@ from gpuseg.files.legend import Legend, distinct, translate
 from gpuseg.files.masks import MaskSet
 from gpuseg.files.pairing import pair_files
 from gpuseg.files.raster import PathLike
-from gpuseg.files.stamps import read_note
 from gpuseg.metrics import ClassScores, RegionScores
 
 MAX_SCORED_CLASSES = 4096
@@ -49,7 +48,7 @@ def evaluate(
     ``"failures"``. Raises ValueError if nothing at all pairs up.
     """
     backend = resolve(device, threads)
-    pairs, lone_predictions, lone_truths = pair_files(predictions, truth)
+    pairs, lone_predictions, lone_truths = pair_files(predictions, truth, predictions=True)
     if not pairs:
         raise ValueError(
             f"none of the {len(lone_predictions):,} files in {predictions} has the name of one of the "
@@ -88,8 +87,6 @@ def evaluate(
 
 
 def _score(prediction_path: Path, truth_path: Path, masks: MaskSet, backend: Backend) -> list[_Row]:
-    if (kind := (read_note(prediction_path) or {}).get("kind", "labels")) != "labels":
-        raise ValueError(f"{prediction_path}: the file holds gpuseg's {kind} output, not labels")
     prediction, truth = decode_labels(prediction_path), masks.load(truth_path)
     if _shape(prediction) != _shape(truth):
         raise ValueError(

@@ -2,15 +2,17 @@
 
 import functools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gpuseg.files.finding import is_clutter, is_image_name, walk_folders
 from gpuseg.files.raster import PathLike
-from gpuseg.files.stamps import read_stamp
+from gpuseg.files.stamps import read_kind
 from gpuseg.runs.record import is_record
 
 _MOST_SUFFIXES = 100
+_QUOTED = re.compile(r"""^(["'])(.+)\1$""")  # As file managers copy a path.
 
 
 class _AnySuffix(frozenset[str]):
@@ -56,7 +58,7 @@ def _expand_lists(inputs: Iterable[PathLike]) -> Iterator[str]:
                 if "\0" in line:
                     raise ValueError(f"{given[1:]} is not UTF-8 text; save it as UTF-8, one path per line")
                 if line.strip():
-                    yield line.strip()
+                    yield _QUOTED.sub(r"\2", line.strip())
 
 
 def _images_below(root: str, output: str, others: Counter[str]) -> Iterator[tuple[str, int]]:
@@ -80,4 +82,4 @@ def _images_below(root: str, output: str, others: Counter[str]) -> Iterator[tupl
 
 
 def _is_output(path: str) -> bool:
-    return os.path.isfile(path) and read_stamp(path) is not None
+    return os.path.isfile(path) and read_kind(path) is not None

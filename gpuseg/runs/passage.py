@@ -23,6 +23,7 @@ from gpuseg.runs.resume import Task, check_replaceable, digest_of, stamp_of, sta
 _SMALL_BYTES = 2 << 20  # A file this small is decoded as it is opened, without waiting for room in memory.
 _HUGE_BYTES = 1 << 28  # A plane that takes more, with its maps, goes tile by tile if the job can.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+_PIPELINE_NAME = re.compile(r"^(images\[\d+\]|source)(?= )")
 
 
 @dataclass(slots=True)
@@ -104,6 +105,10 @@ class Passage:
         """Add a piece to the outputs, after those before it. The last piece gives the outputs their names."""
         with self.guard():
             maps = dict(piece.maps or {})
+            if len(maps) > 1 and (blank := maps["labels"] == (-1 if self._engine.legend else 0)).any():
+                # The pipelines score 0 where there is no data, which a file would show as a measurement.
+                for kind in maps.keys() - {"labels"}:
+                    maps[kind] = np.where(blank.T, np.float32(np.nan), maps[kind].T).T
             if "overlay" in self._targets:
                 maps["overlay"] = draw_overlay(piece.image, maps["labels"], self._engine.legend, piece.limits)
             with self._writing:
@@ -114,9 +119,7 @@ class Passage:
         return self
 
     def fail(self, error: BaseException | str) -> None:
-        cause = re.sub(
-            r"^(images\[\d+\]|source)(?= )", "image", explain(error)
-        )  # The pipelines' names for it.
+        cause = _PIPELINE_NAME.sub("image", explain(error))
         if read_stamp(self._targets["labels"]) is not None:
             cause += f" ({self._targets['labels']} is from an earlier run)"
         with self._writing:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import gpuseg
 from gpuseg.files.finding import EXTRAS
-from gpuseg.files.stamps import read_stamp
+from gpuseg.files.stamps import read_kind, read_stamp
 from gpuseg.ops.atomic import leftover, temporary_prefix
 from gpuseg.runs.plan import Entry, Plan, output_path
 from gpuseg.runs.record import Outcome, failure
@@ -65,11 +65,15 @@ def check_replaceable(target: str | os.PathLike[str], *sources: str | os.PathLik
         return None
     if any(os.path.samestat(status, os.stat(source)) for source in sources):
         raise ValueError(f"{target} is an input and will not be replaced; write somewhere else")
-    stamp = read_stamp(target) if stat.S_ISREG(status.st_mode) or os.path.isfile(target) else None
+    is_file = stat.S_ISREG(status.st_mode) or os.path.isfile(target)
+    stamp = read_stamp(target) if is_file else None
     if stamp is None:
-        raise ValueError(
-            f"{target} was not written by gpuseg and will not be replaced; move it, or write somewhere else"
+        cause = (
+            "was edited after gpuseg wrote it"
+            if is_file and read_kind(target)
+            else "was not written by gpuseg"
         )
+        raise ValueError(f"{target} {cause} and will not be replaced; move it, or write somewhere else")
     return stamp
 
 

@@ -125,3 +125,10 @@ def test_what_is_predicted_on_ignored_pixels_changes_no_score(said, true, evalua
         grey_file(said / "a.png", np.where(BLOCKS == 3, filler, SHIFTED % 3))
         reports.append(evaluate("--json", "--ignore", "3"))
     assert reports[0] == reports[1]
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_the_white_of_a_one_bit_truth_is_1_or_255(said, true, evaluate, white):
+    grey_file(true / "a.png", BLOCKS > 1)
+    grey_file(said / "a.png", (BLOCKS > 1) * white)
+    assert evaluate("--json")["mean_iou"] == 1

@@ -6,7 +6,7 @@ from PIL import Image
 
 import gpuseg
 from gpuseg.cli import main
-from gpuseg.files.writers import write_labels
+from gpuseg.files.writers import write_labels, write_picture
 
 TRUTH = np.repeat([[1, 2, 3]], 10, axis=1).repeat(20, axis=0)
 
@@ -51,3 +51,10 @@ def test_refusals(arguments, message, capsys):
     np.save("small.npy", np.eye(2))
     assert fuse(*arguments) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_extras_of_a_run_are_no_members(capsys):
+    write_picture("maps/overlay/a.png", np.zeros((*TRUTH.shape, 3), np.uint8))
+    assert fuse("maps", "-o", "fused.png") == 0 and "2 maps" in capsys.readouterr().err
+    assert fuse("maps/a.png", "maps/overlay/a.png", "-o", "fused.png") == 2
+    assert "overlay output, not labels" in capsys.readouterr().err

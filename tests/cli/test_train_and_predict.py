@@ -105,3 +105,17 @@ def test_refusals_name_the_file(trained, tmp_path):
     ]:
         status, shown = gpuseg_command(*arguments)
         assert (status, message in shown) == (2, True), shown
+
+
+def test_no_data_reaches_every_output(trained, tmp_path):
+    image = scene(4)[0].astype(np.float32)
+    image[:5, :9] = np.nan
+    tifffile.imwrite(tmp_path / "a.tif", image)
+    out = tmp_path / "out"
+    gpuseg.runs.predict(
+        trained[0] / "new/m.gpuseg", tmp_path, out, save="confidence,probabilities", device="cpu"
+    )
+    gpuseg.runs.segment(tmp_path, out, save="boundaries", device="cpu", preset="paper")
+    for kind in ("confidence", "probabilities", "boundaries"):
+        scores = np.atleast_3d(tifffile.imread(out / kind / "a.tif"))
+        assert (np.isnan(scores) == np.isnan(image)[:, :, None]).all()

@@ -234,3 +234,9 @@ gpuseg.read_labels({str(tmp_path / "b.png")!r})
 print(sorted({{"imagecodecs", "tifffile", "scipy", "numba", "skimage"}} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_a_16_bit_ppm_is_not_cut_down_to_8_bits(tmp_path):
+    (tmp_path / "a.ppm").write_bytes(b"P6 1 1 65535\n" + bytes(6))
+    with pytest.raises(ValueError, match="16-bit colours"):
+        read_image(tmp_path / "a.ppm")

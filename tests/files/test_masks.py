@@ -11,6 +11,7 @@ from tests.mask_files import BLOCKS, grey_file, palette_file, rgb_file, to_rgb
 COLOURS = np.array([0x3C1098, 0x8429F6, 0x9B9B9B, 0x6EC1E4])
 VOC = {0: 0x000000, 1: 0x800000, 2: 0x008000, 255: 0xE0E0C0}
 VOC_INDICES = np.array([0, 1, 2, 255])[BLOCKS]
+RED, BLUE = (255, 0, 0, 255), (0, 0, 255, 255)
 DISC = np.hypot(*np.mgrid[-60:60, -60:60]) < 45
 
 
@@ -156,3 +157,53 @@ def test_many_real_regions_are_not_blends(tmp_path):
 def test_bad_ignore_values(text):
     with pytest.raises(ValueError, match="--ignore is"):
         MaskSet([], [text])
+
+
+def layer(*strokes, canvas=(0, 0, 0, 0)):
+    """An RGBA layer with one thin stroke of each colour."""
+    pixels = np.full((80, 80, 4), canvas, np.uint8)
+    for row, stroke in enumerate(strokes, 1):
+        pixels[10 * row : 10 * row + 2, 5:60] = stroke
+    return Image.fromarray(pixels)
+
+
+def test_a_layer_on_which_nothing_was_painted_is_unlabelled(tmp_path):
+    layer(RED, BLUE).save(tmp_path / "a.png")
+    layer().save(tmp_path / "b.png")
+    masks, (_, empty) = read_all(sorted(tmp_path.iterdir()))
+    assert masks.legend.classes == (0x0000FF, 0xFF0000) and (empty == -1).all()
+    assert "transparent" in masks.notes[0]
+
+
+def test_a_faint_stroke_is_labelled_and_a_fringe_is_not(tmp_path):
+    picture = layer(RED, (0, 0, 255, 80))
+    picture.putpixel((20, 9), (250, 0, 0, 40))
+    picture.save(tmp_path / "a.png")
+    values, counts = np.unique(read_all([tmp_path / "a.png"])[1][0], return_counts=True)
+    assert values.tolist() == [-1, 0x0000FF, 0xFF0000] and counts[1:].tolist() == [110, 110]
+
+
+def test_strokes_that_blend_into_a_clear_layer_are_named_as_such(tmp_path):
+    coverage = np.asarray(Image.fromarray(DISC * np.uint8(255)).resize((60, 60), Image.Resampling.BILINEAR))
+    Image.fromarray(np.dstack([coverage, 0 * coverage, 0 * coverage, coverage])).save(tmp_path / "a.png")
+    with pytest.raises(ValueError, match="anti-aliasing"):
+        MaskSet([tmp_path / "a.png"])
+
+
+@pytest.mark.parametrize(
+    ("pictures", "canvas"),
+    [
+        ([layer(RED).convert("RGB"), layer(BLUE).convert("RGB")], "0"),
+        ([layer(RED, BLUE, canvas=255)], "'#FFFFFF'"),
+        ([layer(RED, BLUE, canvas=(9, 8, 7, 0)).quantize()], "'#[0-9A-F]{6}'"),
+    ],
+    ids=["one class in each file", "white", "transparent palette entry"],
+)
+def test_scribbles_on_any_bare_canvas_need_ignore(tmp_path, pictures, canvas):
+    for number, picture in enumerate(pictures):
+        picture.save(tmp_path / f"{number}.png")
+    paths = sorted(tmp_path.iterdir())
+    with pytest.raises(ValueError, match=f"pass --ignore {canvas} if") as refusal:
+        MaskSet(paths)
+    remedy = str(refusal.value).split("--ignore ")[1].split()[0].strip("'")
+    assert MaskSet(paths, [remedy]).legend.classes == (0x0000FF, 0xFF0000)

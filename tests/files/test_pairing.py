@@ -5,6 +5,8 @@ import pytest
 
 from gpuseg.files.finding import find_files, walk_folders
 from gpuseg.files.pairing import pair_files
+from gpuseg.files.writers import write_labels
+from tests.mask_files import BLOCKS
 
 
 def touch(folder, *names):
@@ -110,3 +112,14 @@ def test_single_files(tmp_path):
     )
     with pytest.raises(ValueError, match="nowhere: there is no such"):
         pair_files(tmp_path, tmp_path / "nowhere")
+
+
+def test_labels_that_a_run_left_among_images_and_masks_are_only_predictions(tmp_path):
+    images, masks = touch(tmp_path / "in", "a.jpg", "b.png", "c.tif"), tmp_path / "masks"
+    touch(masks, "a.png", "b.png", "c.png")
+    for path in (images / "a.png", images / "b.png.png", images / "c.tif.tif", masks / "c.tif"):
+        write_labels(path, BLOCKS)
+    for predictions, firsts in ((False, "a.jpg b.png c.tif"), (True, "a.png b.png.png c.tif.tif")):
+        pairing = pair_files(images, masks, predictions=predictions)
+        assert names(pairing) == list(zip(firsts.split(), ["a.png", "b.png", "c.png"], strict=True))
+        assert pairing.lone_images == pairing.lone_masks == []

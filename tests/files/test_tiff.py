@@ -212,3 +212,28 @@ def test_windows_need_memory_for_a_band_and_not_for_the_image(path, layout):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert total == 2048 * 256 and peak < 1e6
+
+
+@pytest.mark.parametrize(("dtype", "text"), [(np.float32, "-3.40282e+38"), (np.float64, "-1.79769e+308")])
+def test_an_extreme_no_data_value_may_be_rounded(path, dtype, text):
+    stored, expected = PLANE.astype(dtype), PLANE.astype(dtype)
+    stored[:9], expected[:9] = np.finfo(dtype).min, np.nan
+    tifffile.imwrite(path, stored, extratags=[(42113, 2, 0, text)])
+    check(path, expected)
+
+
+def test_an_opaque_fourth_band_is_alpha_even_if_the_file_does_not_say_so(path):
+    tifffile.imwrite(path, np.dstack([RGB, np.full_like(PLANE, 65535)]), photometric="rgb", byteorder="<")
+    with tifffile.TiffFile(path) as file:
+        offset = file.pages[0].tags["ExtraSamples"].offset
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write((65000).to_bytes(2, "little"))  # OpenCV writes no such tag.
+    check(path, RGB)
+
+
+@pytest.mark.parametrize("space", ["YCBCR", "CIELAB"])
+def test_other_colour_spaces_do_not_pass_for_rgb(path, space):
+    tifffile.imwrite(path, RGB.astype(np.uint8), photometric=space)
+    with pytest.raises(ValueError, match=f"stored as {space}"):
+        read_image(path)

@@ -17,7 +17,7 @@ def test_files_folders_and_lists_with_clutter_passed_over(tmp_path, monkeypatch)
     }
     for name in ("Thumbs.db", ".DS_Store", "._a.jpg", "notes.txt", "log.jsonl"):
         (tmp_path / "in" / name).write_text("clutter")
-    (tmp_path / "list.txt").write_bytes("\ufeffother/listed.png \r\n\r\nin/a.PNG\r\n".encode())
+    (tmp_path / "list.txt").write_bytes('\ufeff"other/listed.png" \r\n\r\nin/a.PNG\r\n'.encode())
     summary = run_bands(["in/", "other/lone.tif", "@list.txt", "in/Thumbs.db"], "out")
     assert (totals(summary), summary.passed_over) == ((4, 0, 0), {".txt": 1, ".jsonl": 1})
     assert set(contents(tmp_path / "out")) == set(images)

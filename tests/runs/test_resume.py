@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, PngImagePlugin
 
 import gpuseg
 from gpuseg.ops.atomic import temporary_prefix
@@ -177,3 +178,16 @@ run_bands(*sys.argv[1:], Bands(pause=0.002), save="overlay")"""
     assert summary.n_skipped >= 50
     assert contents(out) == whole
     assert len({line["input"] for line in record_lines(summary.record)}) == 120
+
+
+def test_an_output_that_somebody_corrected_is_never_replaced(folders):
+    run_bands(*folders)
+    path, text = folders[1] / "001.png", PngImagePlugin.PngInfo()
+    with Image.open(path) as edited:
+        text.add_text("gpuseg", edited.text["gpuseg"])
+        edited.paste(1, (0, 0, 5, 5))
+        edited.save(path, pnginfo=text)
+    corrected = path.read_bytes()
+    summary = run_bands(*folders, Bands(step=32))
+    assert totals(summary) == (2, 0, 1) and "was edited" in summary.failures[0].error
+    assert path.read_bytes() == corrected and (gpuseg.read_labels(path)[:5, :5] == 1).all()
