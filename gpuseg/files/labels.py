@@ -31,6 +31,8 @@ class LabelFile:
     """The palette index of each pixel, for a palette file that gpuseg did not write."""
     palette: dict[int, int] | None = None
     """The packed colour of each of those indices that occurs."""
+    palette_id: int = 0
+    """Equal for files that have the same whole palette."""
     canvas: int = 0
     """What scribbles would be painted on, if not on 0: a palette's transparent colour, or else white."""
     bilevel: bool = False
@@ -144,7 +146,6 @@ def _decode(raster: Raster) -> LabelFile:
         samples = np.where(missing[:, :, None], 0, samples)
 
     shape = (*header.planes, header.height, header.width)
-    indices = palette = None
     colours = raster.palette is not None or (bands == 3 and not _equal_bands(samples, missing))
     canvas = 255 * GREY if colours else 0
     if raster.palette is not None:
@@ -158,9 +159,10 @@ def _decode(raster: Raster) -> LabelFile:
     valid = ~missing.reshape(shape) if missing.any() else None
     if valid is not None:
         values[~valid] = -1
-    return LabelFile(
-        values, header, valid, colours, False, indices, palette, canvas, bilevel=header.dtype == bool
-    )
+    file = LabelFile(values, header, valid, colours, canvas=canvas, bilevel=header.dtype == bool)
+    if raster.palette is None:
+        return file
+    return replace(file, indices=indices, palette=palette, palette_id=hash(table.tobytes()))
 
 
 def _unpainted(layer: np.ndarray) -> np.ndarray:

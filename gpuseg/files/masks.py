@@ -48,6 +48,7 @@ class _Survey:
     values: np.ndarray
     colours: bool
     palette: dict[int, int] | None
+    palette_id: int
     bilevel: bool
     holes: bool
     canvas: int | None
@@ -154,7 +155,16 @@ class MaskSet:
             (c for c in canvases if np.count_nonzero(file.values != c) < file.values.size / 10), None
         )
         holes = file.valid is not None
-        return _Survey(path, values[values >= 0], file.colours, file.palette, file.bilevel, holes, canvas)
+        return _Survey(
+            path,
+            values[values >= 0],
+            file.colours,
+            file.palette,
+            file.palette_id,
+            file.bilevel,
+            holes,
+            canvas,
+        )
 
     def _refuse_scribbles(self, n_values: int) -> None:
         """Refuse a bare canvas with two or more other values, in one mask or spread over all of them."""
@@ -237,8 +247,11 @@ class MaskSet:
     def _part_shared_colours(self, ignored: list[Ignored]) -> None:
         """Read by index if two classes would otherwise merge, provided that indices keep their meaning."""
         unused = {value * (1 if self._colours else GREY) for value in self._ignored_values}
+        # Files with one palette may each hold only one of the two indices.
+        met: dict[int, dict[int, int]] = defaultdict(dict)
         for survey in self._surveys:
-            entries = (survey.palette or {}).items()
+            met[survey.palette_id] |= survey.palette or {}
+            entries = met[survey.palette_id].items()
             clash = shared_colour(
                 {i: c for i, c in entries if i not in self._ignored_indices and c not in unused}
             )

@@ -126,17 +126,23 @@ class TiffRaster(Raster):
             blocks = [self._segments.read(series, int(sheet), rows, columns) for sheet in np.ravel(sheets)]
             return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=2)
         kept = [axis for axis in axes if axis in spans]
-        block = np.moveaxis(self._array(which)[key], (kept.index("Y"), kept.index("X")), (0, 1))
-        return np.array(block, self.header.dtype, order="C").reshape(*block.shape[:2], self.header.channels)
+        order = sorted(range(len(kept)), key=lambda i: "XY".find(kept[i]), reverse=True)
+        size = (rows.stop - rows.start, columns.stop - columns.start, self.header.channels)
+        whole = math.prod(size) == series.size
+        block = self._array(which, whole)[key].transpose(order)
+        return np.array(block, self.header.dtype, order="C", copy=None if whole else True).reshape(size)
 
-    def _array(self, which: int) -> np.ndarray:
-        """A whole series: mapped if it is stored plainly, else decoded once."""
+    def _array(self, which: int, fresh: bool) -> np.ndarray:
+        """A series: a ``fresh`` array, or else mapped if it is stored plainly and decoded once if not."""
         series = self._series[which]
         if series.dataoffset is not None:
             check_length(self._file, series.dataoffset + series.nbytes)
-            stored = self.header.dtype.newbyteorder(self._tiff.byteorder)
-            return map_array(self._file, series.dataoffset, series.shape, stored)
+            if not fresh:
+                stored = self.header.dtype.newbyteorder(self._tiff.byteorder)
+                return map_array(self._file, series.dataoffset, series.shape, stored)
         with self._segments.lock:
+            if fresh:
+                return series.asarray(maxworkers=1)
             if which not in self._loaded:
                 check_decoding(
                     series.size // self.header.channels, self.header.channels * series.dtype.itemsize

@@ -207,3 +207,10 @@ def test_scribbles_on_any_bare_canvas_need_ignore(tmp_path, pictures, canvas):
         MaskSet(paths)
     remedy = str(refusal.value).split("--ignore ")[1].split()[0].strip("'")
     assert MaskSet(paths, [remedy]).legend.classes == (0x0000FF, 0xFF0000)
+
+
+def test_indices_that_share_a_colour_stay_apart_across_files(tmp_path):
+    paths = [palette_file(tmp_path / f"{i}.png", DISC * i, VOC | {2: 0x800000}) for i in (1, 2)]
+    masks, arrays = read_all(paths)
+    assert masks.legend == Legend((0, 1, 2), False) and "share the colour" in masks.notes[-1]
+    np.testing.assert_array_equal(arrays, [DISC * 1, DISC * 2])
