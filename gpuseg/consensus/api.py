@@ -52,7 +52,8 @@ def segment(
         The number of regions, up to 1,000; by default it is chosen for each image. An image with too little
         detail gets fewer.
     min_size : int, optional
-        The smallest region, in pixels of ``image``. In the paper preset it applies to the members.
+        The smallest region, in pixels of ``image``; a value under a thousandth of the image also asks for finer
+        regions. In the paper preset it applies to the members.
     channel_axis : int or None
         Where a 3-D image has its channels.
     device, threads

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[
     working, states = preset.run(backend, planes, [images[i].shape[:2] for i in order], to_gpu)
 
     results = {}
-    for start, stop in zip(bounds, bounds[1:], strict=False):
+    for start, stop in pairwise(bounds):
         canvas = canvases.pop(0)
         keep_image = preset.needs_image_again and canvas.samples is not None
         finished = preset.finish(canvas, working[start:stop], states[start:stop], to_gpu)

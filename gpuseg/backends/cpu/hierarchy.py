@@ -4,6 +4,8 @@ import numpy as np
 
 from gpuseg.backends.cpu.jit import jit
 
+URGENT = -10.0
+
 
 def link_pieces(
     indptr: np.ndarray,
@@ -20,12 +22,12 @@ def link_pieces(
 
     ``indptr`` has the pieces' rows, whose ``columns`` count from ``first``. ``seeds`` has each piece's column in
     the (N, n_seeds) ``signatures``, and ``weighting`` goes to :func:`_link_neighbours`. Returns each piece's leaf,
-    from 1 by first pixel, the number of leaves, and the joins of leaves with their costs.
+    from 1 by first pixel, the number of leaves, and the joins of leaves with the highest cost so far.
     """
     homes = _absorb_fragments(indptr, columns, lengths, first, np.argsort(-sizes, kind="stable"), n_kept)
     leaves, n_leaves, linked, pairs, areas = _contract(indptr, columns, first, homes, sizes, n_kept)
     joins, costs = _link_neighbours(pairs, signatures.take(seeds[linked], axis=1), areas, *weighting)
-    return leaves, n_leaves, leaves[linked][joins], costs
+    return leaves, n_leaves, leaves[linked][joins], np.maximum.accumulate(costs)
 
 
 @jit
@@ -131,7 +133,7 @@ def _link_neighbours(
 
     ``pairs`` holds ``a * n_nodes + b`` and ``signatures`` is (N, n_nodes). A join costs the share of members
     that separate a pixel of one side from a pixel of the other, plus ``size_weight * log(size / unit)`` with
-    ``size = a b / (a + b)`` of the areas. Joins with a side under ``min_size`` come first, at a cost below -5.
+    ``size = a b / (a + b)`` of the areas. Joins with a side under ``min_size`` come first: ``URGENT`` is added.
     """
     n_members, n_nodes = signatures.shape
     apart = np.zeros((n_nodes, n_nodes), np.float32)
@@ -157,7 +159,7 @@ def _link_neighbours(
                     seen[other], low, high = b, min(a, other), max(a, other)
                 size = areas[low] * areas[high] / (areas[low] + areas[high])
                 price = apart[low, high] / n_members + size_weight * np.log(size / unit)
-                price -= 10 * (min(areas[low], areas[high]) < min_size)
+                price += URGENT * (min(areas[low], areas[high]) < min_size)
             lows[n_left], highs[n_left], prices[n_left] = low, high, price
             best = n_left if price < prices[best] else best
             n_left += 1

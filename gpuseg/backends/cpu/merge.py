@@ -84,7 +84,7 @@ def _take_roots(counts: np.ndarray, area: int, roots: np.ndarray) -> None:
 
 
 @jit
-def _key(roots: np.ndarray, moments: np.ndarray, edges: np.ndarray, e: int) -> int:
+def _key(roots: np.ndarray, moments: np.ndarray, edges: np.ndarray, e: int) -> np.int64:
     """The bits of an edge's cost, then its pair of regions."""
     a, b = np.uint32(min(edges[e, 0], edges[e, 1])), np.uint32(max(edges[e, 0], edges[e, 1]))
     overlap = np.int32(0)

@@ -7,6 +7,8 @@ from gpuseg.backends.cpu.jit import inline, jit
 from gpuseg.backends.primitives.resample import COLOUR_FLOOR
 
 _F = np.float32
+_CHUNK = 128
+_SPLIT = -2
 
 
 def shrink(backend: Backend, images: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -57,17 +59,17 @@ def _shrink_rows(image: np.ndarray, start: int, stop: int, out: np.ndarray) -> N
             for c in range(n_channels):
                 total = area = 0.0
                 for source in range(firsts[x], min(firsts[x + 1] + 1, full_width)):
-                    weight, i = (
+                    weight, place = (
                         float(_overlap(source, x, full_width, width)),
                         np.uint64(source * n_channels + c),
                     )
-                    total += weight * sums[i]
-                    area += weight * areas[i]
+                    total += weight * sums[place]
+                    area += weight * areas[place]
                 out[c, y, x] = total / area
 
 
 @inline
-def _locate(index: int, n_fine: int, n_coarse: int) -> tuple[int, float]:
+def _locate(index: int, n_fine: int, n_coarse: int) -> tuple[int, np.float32]:
     """The first of the four coarse pixels around a fine one, and the fine one's distance from it."""
     twice = (2 * index + 1) * n_coarse + n_fine
     return twice // (2 * n_fine) - 2, _F(1) + _F(twice % (2 * n_fine)) / _F(2 * n_fine)
@@ -77,67 +79,144 @@ def _locate(index: int, n_fine: int, n_coarse: int) -> tuple[int, float]:
 def _refine_rows(
     labels: np.ndarray, coarse: np.ndarray, fine: np.ndarray, start: int, stop: int, out: np.ndarray
 ) -> None:
+    """Rows with the same voters form a band. Its columns that need a vote are gathered, to vote in vector code."""
     n_channels, height, width = coarse.shape
-    lefts, from_left = np.empty(out.shape[1], np.int64), np.empty(out.shape[1], _F)
-    for x in range(out.shape[1]):
-        lefts[x], from_left[x] = _locate(x, out.shape[1], width)
-    colours = coarse.reshape(n_channels, -1)
-    voters, places = np.empty(16, np.int32), np.empty(16, np.uint64)
-    tents, weights = np.empty(16, _F), np.empty(16, _F)
-    agreed, surveyed = np.empty(width + 1, np.int32), -3
-    for y in range(start, stop):
-        top, from_top = _locate(y, out.shape[0], height)
-        if top != surveyed:
-            _survey(labels[max(top, 0) : top + 4], agreed)
-            surveyed = top
-        for x in range(out.shape[1]):
-            left = lefts[x]
-            out[y, x] = -1 if np.isnan(fine[0, y, x]) else agreed[left + 2]
-            if out[y, x] != -2:
-                continue
-            n = 0
-            for i in range(max(0, -top), min(4, height - top)):
-                for j in range(max(0, -left), min(4, width - left)):
-                    voters[n], places[n] = labels[top + i, left + j], (top + i) * width + left + j
-                    tents[n] = (_F(2.5) - abs(_F(i) - from_top)) * (_F(2.5) - abs(_F(j) - from_left[x]))
-                    weights[n] = 0
-                    n += voters[n] >= 0
-            for c in range(n_channels):
-                colour, plane = fine[c, y, x], colours[c]
-                for i in range(n):
-                    weights[i] += (plane[places[i]] - colour) * (plane[places[i]] - colour)
-            total = _F(1e-30)
-            for i in range(n):
-                total += weights[i]
-            mean = total / _F(n)
-            for i in range(n):
-                root = tents[i] / (weights[i] / mean + _F(COLOUR_FLOOR))
-                weights[i] = root * root
-            out[y, x] = _elect(voters, weights, n)
+    fine_height, fine_width = out.shape
+    lefts, from_left = np.empty(fine_width, np.int64), np.empty(fine_width, _F)
+    for x in range(fine_width):
+        lefts[x], from_left[x] = _locate(x, fine_width, width)
+    agreed, contested = np.empty(width + 1, np.int32), np.empty(fine_width + 1, np.uint64)
+    voters, colours = np.empty((16, _CHUNK), np.int32), np.empty((n_channels, 16, _CHUNK), _F)
+    own, offsets = np.empty((n_channels, _CHUNK), _F), np.empty(_CHUNK, _F)
+    work, winners = np.empty((20, _CHUNK), _F), np.empty(_CHUNK, np.int32)
+    while start < stop:
+        top, end = _locate(start, fine_height, height)[0], start + 1
+        while end < stop and _locate(end, fine_height, height)[0] == top:
+            end += 1
+        _survey(labels[max(top, 0) : top + 4], agreed)
+        n_contested = 0
+        for x in range(fine_width):
+            out[start, x], contested[n_contested] = agreed[np.uint64(lefts[x] + 2)], x
+            n_contested += out[start, x] == _SPLIT
+        for y in range(start + 1, end):
+            for x in range(fine_width):
+                out[y, x] = out[start, x]
+        for first in range(0, n_contested, _CHUNK):
+            columns = contested[first : min(first + _CHUNK, n_contested)]
+            _gather(labels, coarse, top, lefts[columns], voters, colours)
+            for y in range(start, end):
+                for i in range(len(columns)):
+                    offsets[i] = from_left[columns[i]]
+                    for c in range(n_channels):
+                        own[c, i] = fine[c, y, columns[i]]
+                _weigh(voters, colours, own, _locate(y, fine_height, height)[1], offsets, len(columns), work)
+                _elect(voters, work, len(columns), winners)
+                for i in range(len(columns)):
+                    out[y, columns[i]] = winners[i]
+        for y in range(start, end):
+            row, values = out[y], fine[0, y]
+            for x in range(fine_width):
+                row[x] = -1 if np.isnan(values[x]) else row[x]
+        start = end
 
 
-@inline
+@jit
 def _survey(rows: np.ndarray, agreed: np.ndarray) -> None:
-    """The one label of each window along ``rows``, or -2 where it needs a vote."""
-    for window in range(len(agreed)):
-        first, stop = max(window - 2, 0), min(window + 2, rows.shape[1])
-        same = True
-        for i in range(len(rows)):
-            for j in range(first, stop):
-                same &= rows[i, j] == rows[0, first]
-        agreed[window] = rows[0, first] if same else -2
+    """The one label of each window along ``rows``, or ``_SPLIT``."""
+    width = rows.shape[1]
+    columns = np.empty(width + 4, np.int32)
+    inner, first = columns[2:], rows[0]
+    for x in range(width):
+        inner[x] = first[x]
+    for row in rows[1:]:
+        for x in range(width):
+            inner[x] = inner[x] if row[x] == inner[x] else _SPLIT
+    columns[0] = columns[1] = inner[0]
+    inner[width] = inner[width + 1] = inner[width - 1]
+    for x in range(width + 1):
+        same = (
+            (columns[x] == columns[x + 1]) & (columns[x] == columns[x + 2]) & (columns[x] == columns[x + 3])
+        )
+        agreed[x] = columns[x] if same else _SPLIT
 
 
-@inline
-def _elect(voters: np.ndarray, weights: np.ndarray, n: int) -> int:
-    winner, best = -1, _F(-1)
+@jit
+def _gather(
+    labels: np.ndarray,
+    coarse: np.ndarray,
+    top: int,
+    lefts: np.ndarray,
+    voters: np.ndarray,
+    colours: np.ndarray,
+) -> None:
+    """The label and colour of each of the 16 voters of some windows; those off the image get label -1."""
+    height, width = labels.shape
+    places = np.empty(len(lefts), np.uint32)
+    for j in range(4):
+        for i in range(len(lefts)):
+            places[i] = min(max(lefts[i] + j, 0), width - 1)
+        for k in range(4):
+            y = min(max(top + k, 0), height - 1)
+            row, found = labels[y], voters[4 * k + j]
+            for i in range(len(lefts)):
+                found[i] = row[places[i]] | -np.int32((places[i] != lefts[i] + j) | (y != top + k))
+            for c in range(len(coarse)):
+                values, gathered = coarse[c, y], colours[c, 4 * k + j]
+                for i in range(len(lefts)):
+                    gathered[i] = values[places[i]]
+
+
+@jit
+def _weigh(
+    voters: np.ndarray,
+    colours: np.ndarray,
+    own: np.ndarray,
+    from_top: float,
+    from_left: np.ndarray,
+    n: int,
+    work: np.ndarray,
+) -> None:
+    """Leave each voter's weight, for ``n`` pixels, in the first 16 rows of ``work``."""
+    totals, counts = work[16], work[17]
     for i in range(n):
-        label, total = voters[i], _F(0)
-        if label < 0:
-            continue
-        for j in range(i, n):
-            total += weights[j] if voters[j] == label else _F(0)
-            voters[j] = -1 if voters[j] == label else voters[j]
-        if total > best:
-            winner, best = label, total
-    return winner
+        totals[i], counts[i] = 1e-30, 0
+    for v in range(16):
+        distances, labels = work[v], voters[v]
+        for i in range(n):
+            distances[i] = 0
+        for c in range(len(own)):
+            theirs, ours = colours[c, v], own[c]
+            for i in range(n):
+                step = theirs[i] - ours[i]
+                distances[i] += _F(0) if labels[i] < 0 else step * step
+        for i in range(n):
+            totals[i] += distances[i]
+            counts[i] += _F(labels[i] >= 0)
+    for i in range(n):
+        totals[i] /= counts[i]
+    for v in range(16):
+        weights, upright, column = work[v], _F(2.5) - abs(_F(v // 4) - from_top), _F(v % 4)
+        for i in range(n):
+            tent = upright * (_F(2.5) - abs(column - from_left[i]))
+            root = tent / (weights[i] / totals[i] + _F(COLOUR_FLOOR))
+            weights[i] = root * root
+
+
+@jit
+def _elect(voters: np.ndarray, work: np.ndarray, n: int, winners: np.ndarray) -> None:
+    votes, best = work[18], work[19]
+    for i in range(n):
+        winners[i], best[i] = -1, -1
+    for v in range(16):
+        labels = voters[v]
+        for i in range(n):
+            votes[i] = 0
+        for later in range(v, 16):
+            others, weights = voters[later], work[later]
+            for i in range(n):
+                weight = weights[i]
+                votes[i] += weight if others[i] == labels[i] else _F(0)
+        for i in range(n):
+            label, vote, winner, record = labels[i], votes[i], winners[i], best[i]
+            wins = (label >= 0) & (vote > record)
+            winners[i], best[i] = label if wins else winner, vote if wins else record

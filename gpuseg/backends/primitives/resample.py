@@ -3,7 +3,7 @@
 from gpuseg.backends.base import Array, Backend
 from gpuseg.backends.primitives import primitive
 
-COLOUR_FLOOR = 0.05
+COLOUR_FLOOR = 0.005
 
 
 @primitive

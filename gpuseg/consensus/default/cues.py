@@ -1,5 +1,7 @@
 """What the merging of regions reads from each pixel."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuseg.backends import Array, Backend
@@ -9,58 +11,93 @@ from gpuseg.ops.felzenszwalb import half_gaussian
 
 _F = np.float32
 CONTRAST_UNIT = 1024
+_TEXTURE_SIGMA = 0.7
 _SURROUND_SIGMA = 6
 _QUIET = 2  # Gradients well under this do not stand out, however flat their surround.
-_TEXTURE_WEIGHT = 8
-_BINS = (10, 5, 5)
-_BIN_REACH = (2.2, 1.2, 1.2)  # In standard deviations from the image's mean.
+_CHANGE_WEIGHT = 8
+# The histogram's bins for lightness, the two colour axes and texture, and their reach in standard deviations.
+_COLOUR_BINS = (5, 4, 4, 3)
+_GREY_BINS = (16, 1, 1, 8)
+_REACH = (2, 1.2, 1.2, 1.6)
 
 
-def contrast(backend: Backend, planes: Array) -> Array:
-    """(B, 3, h, w) -> (B, 2, h, w) uint16: the sign of a boundary before the right and the lower neighbour.
+class Cues(NamedTuple):
+    contrast: Array
+    """(B, 2, h, w) uint16: the evidence for a boundary before the right and the lower neighbour."""
+    bins: Array
+    """(B, h, w) uint8: each pixel's bin in a histogram of colour and texture that is fitted to its image."""
+    lightness: Array
+    """(B, h, w) uint8."""
+    grey: np.ndarray
+    """(B,) on the host: whether the image has next to no colour."""
 
-    It adds how far the gradient stands out from its surround to how fast the surround's texture changes.
-    """
+
+def find_cues(backend: Backend, planes: Array) -> Cues:
+    """The cues of (B, 3, h, w) opponent planes."""
     xp = backend.xp
-    slopes = _squared_slope(backend, planes)
-    gradient = xp.sqrt(slopes[:, 0] + _F(4) * (slopes[:, 1] + slopes[:, 2]))
-    gradient += _F(0) * planes[:, 0]  # Keeps no data out of the surround.
-    surround = blur(backend, gradient[:, None], [half_gaussian(_SURROUND_SIGMA)])[:, 0, 0] + _F(_QUIET)
-    strength = (gradient + _F(_TEXTURE_WEIGHT) * xp.sqrt(_squared_slope(backend, surround))) / surround
-    halves = _whole(backend, (strength + _F(0.25)) * _F(CONTRAST_UNIT / 2), 0x7FFF).astype(np.uint16)
+    holes = _F(0) * planes[:, :1]  # Added to a plane, it keeps no data out of the blur.
+    left, right, above, below = _steps(backend, planes)
+    gradient = _F(0.5) * _length(backend, left + right, above + below) + holes
+    rough = _length(backend, _ripple(backend, left, right), _ripple(backend, above, below)) + holes
+    texture = _F(10) * xp.sqrt(blur(backend, rough, [half_gaussian(_TEXTURE_SIGMA)])[:, 0])
+    bins, grey = _bins(backend, xp.concatenate([planes, texture], axis=1))
+    lightness = _whole(backend, planes[:, 0] * _F(2.55), 255, np.uint8)
+    return Cues(_contrast(backend, gradient), bins, lightness, grey)
+
+
+def _contrast(backend: Backend, gradient: Array) -> Array:
+    """How far the gradient stands out from its surround, plus how fast that surround changes."""
+    xp = backend.xp
+    surround = blur(backend, gradient, [half_gaussian(_SURROUND_SIGMA)])[:, 0] + _F(_QUIET)
+    left, right, above, below = _steps(backend, surround)
+    change = _F(0.5) * _length(backend, left + right, above + below)
+    strength = ((gradient + _F(_CHANGE_WEIGHT) * change) / surround)[:, 0]
+    halves = _whole(backend, (strength + _F(0.25)) * _F(CONTRAST_UNIT / 2), 0x7FFF, np.uint16)
     pairs = xp.stack([halves, halves], axis=1)
     pairs[:, 0, :, :-1] += halves[:, :, 1:]
     pairs[:, 1, :-1] += halves[:, 1:]
     return pairs
 
 
-def colour_bins(backend: Backend, planes: Array) -> Array:
-    """(B, h, w) uint8: each pixel's bin in a colour histogram that is fitted to its image."""
-    bins = backend.xp.zeros(planes[:, 0].shape, np.uint8)
-    for c, (n_bins, reach) in enumerate(zip(_BINS, _BIN_REACH, strict=True)):
-        mean, spread = mean_and_spread(backend, planes[:, c], unit=100)
-        places = (planes[:, c] - mean) * (_F(n_bins / 2 / reach) / (spread + _F(1))) + _F(n_bins / 2)
-        bins = bins * np.uint8(n_bins) + _whole(backend, places, n_bins - 1).astype(np.uint8)
-    return bins
+def _bins(backend: Backend, axes: Array) -> tuple[Array, np.ndarray]:
+    moments = backend.xp.stack(mean_and_spread(backend, axes.reshape(-1, *axes.shape[2:]), unit=100))
+    mean, spread = backend.to_host(moments).reshape(2, len(axes), 4)
+    grey = spread[:, 1:3].max(axis=1) < 1
+    n_bins = np.where(grey[:, None], _GREY_BINS, _COLOUR_BINS)
+    gain = n_bins / 2 / _REACH / (spread + 1)
+    scaling = np.array([gain, n_bins / 2 - mean * gain, n_bins - 1, n_bins.cumprod(axis=1) // n_bins], _F)
+    gain, offset, top, stride = backend.to_device(scaling[..., None, None])
+    places = _whole(backend, axes * gain + offset, top, np.uint8) * stride.astype(np.uint8)
+    return places[:, 0] + places[:, 1] + places[:, 2] + places[:, 3], grey
 
 
-def lightness(backend: Backend, planes: Array) -> Array:
-    """(B, h, w) uint8."""
-    return _whole(backend, planes[:, 0] * _F(2.55), 255).astype(np.uint8)
+def _whole(backend: Backend, values: Array, top: Array, dtype: type) -> Array:
+    """``values`` rounded down into 0..top, and 0 for NaN."""
+    return backend.xp.minimum(backend.xp.fmax(values, _F(0)), top).astype(dtype)
 
 
-def _whole(backend: Backend, values: Array, top: int) -> Array:
-    """``values`` clipped to 0..top, and 0 for NaN."""
-    return backend.xp.fmin(backend.xp.fmax(values, _F(0)), _F(top))
-
-
-def _squared_slope(backend: Backend, planes: Array) -> Array:
-    """Of central differences along the last two axes. A step off the image or into no data counts as 0."""
+def _steps(backend: Backend, planes: Array) -> tuple[Array, Array, Array, Array]:
+    """The differences to the left of, right of, above and below each pixel; 0 off the image or into no data."""
     xp = backend.xp
-    across, down = xp.zeros_like(planes), xp.zeros_like(planes)
-    for total, values in ((across, planes), (down.swapaxes(-1, -2), planes.swapaxes(-1, -2))):
-        steps = values[..., 1:] - values[..., :-1]
-        steps = xp.where(xp.isnan(steps), _F(0), steps)
-        total[..., 1:] = steps
-        total[..., :-1] += steps
-    return (across * across + down * down) * _F(0.25)
+    n_images, n_planes, height, width = planes.shape
+    across = xp.zeros((n_images, n_planes, height, width + 1), _F)
+    down = xp.zeros((n_images, n_planes, height + 1, width), _F)
+    xp.subtract(planes[..., 1:], planes[..., :-1], out=across[..., 1:-1])
+    xp.subtract(planes[:, :, 1:], planes[:, :, :-1], out=down[:, :, 1:-1])
+    across, down = (xp.where(xp.isnan(steps), _F(0), steps) for steps in (across, down))
+    return across[..., :-1], across[..., 1:], down[:, :, :-1], down[:, :, 1:]
+
+
+def _ripple(backend: Backend, before: Array, after: Array) -> Array:
+    """The height of a one-pixel peak or dip. It is 0 across a clean edge, which must not pass for texture."""
+    xp = backend.xp
+    return xp.maximum(xp.maximum(xp.minimum(before, -after), xp.minimum(-before, after)), _F(0))
+
+
+def _length(backend: Backend, across: Array, down: Array) -> Array:
+    """(B, 1, h, w): the length of a change in all planes, with those after the first counted twice."""
+    squares = across * across + down * down
+    total = squares[:, :1]
+    for plane in range(1, squares.shape[1]):
+        total = total + _F(4) * squares[:, plane : plane + 1]
+    return backend.xp.sqrt(total)

@@ -1,59 +1,59 @@
-"""The default ensemble: fine Felzenszwalb segmentations, each merged by appearance and kept at several stages.
+"""The default ensemble: fine Felzenszwalb segmentations, each merged by appearance and kept at two stages.
 
-One greedy merging is about as accurate as the consensus of many, but the slightest noise changes its course.
+One greedy merging is nearly as accurate as the consensus of many, but the slightest noise changes its course.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.blur import blur
 from gpuseg.backends.primitives.felzenszwalb import partition
 from gpuseg.backends.primitives.merge import merge_regions
 from gpuseg.backends.primitives.regions import borders
-from gpuseg.consensus.default import cues
-from gpuseg.ops.felzenszwalb import half_gaussian
+from gpuseg.consensus.default.cues import CONTRAST_UNIT, find_cues
+from gpuseg.consensus.default.scale import Scale
 
-# Views of the image, as (sigma, weight of lightness, weight of colour), and the runs on each, as (k, min_size).
-VIEWS = ((0.0, 1.0, 1.0), (0.4, 0.5, 2.0), (0.6, 1.5, 3.0), (0.8, 0.75, 5.0))
-RUNS = ((10, 30), (25, 20), (50, 15))
-N_STAGES = 4
+# Views of the image, as weights of lightness and the two colour axes, and the k and min_size of the runs on each.
+# None is blurred: that would move the boundaries off clean edges.
+VIEWS = ((1, 1, 1), (0.5, 2, 2), (1.5, 4, 2), (0.7, 2, 4))
+KS = (6, 10, 16, 25, 35, 50)
+MIN_SIZES = np.add.outer((0, 4, -3, 8), (36, 28, 24, 20, 22, 15))
+N_STAGES = 2
 _COSTS = (70, 700)  # The merging costs between which the stages are spread.
-_FLOORS = (1.5, 0.4)  # The same for the regions that stages keep, in multiples of those asked for.
-_DIAGONALS = True
+_GREY_DISCOUNT = 0.65  # Without colour, histograms differ less.
+_FLOORS = (1.5, 0.4)  # The regions that the first and the last stages keep, in multiples of those asked for.
+_SPARE = (64, 0.001)  # The same in regions, so that there is something to cut in an image of one texture.
 
 
-def build_ensemble(backend: Backend, planes: Array, grains: np.ndarray, n_regions: int) -> Array:
-    """(B, 3, h, w) opponent planes -> (B, N, h, w) int32 members, with -1 for no data.
-
-    ``grains``, on the host, scales all areas in each image. Members keep about ``n_regions`` regions or more.
-    """
-    xp = backend.xp
+def build_ensemble(backend: Backend, planes: Array, scales: Sequence[Scale]) -> Array:
+    """(B, 3, h, w) opponent planes -> (B, N, h, w) int32 members, with -1 for no data."""
+    xp, cues = backend.xp, find_cues(backend, planes)
     n_images, _, height, width = planes.shape
-    regions, starts = _oversegment(backend, planes, grains)
-    n_maps, n_runs = len(starts) - 1, regions.shape[1]
+    regions, starts = _oversegment(backend, planes, np.array([scale.grain for scale in scales]))
+    n_runs = regions.shape[1]
     touching = borders(
         backend,
-        regions.reshape(n_maps, height, width),
-        xp.repeat(cues.contrast(backend, planes), n_runs, axis=0),
+        regions.reshape(-1, height, width),
+        xp.repeat(cues.contrast, n_runs, axis=0),
         xp.arange(int(starts[-1]), dtype=np.int32),
     )
     # No two members stop at the same cost; the stride keeps the runs on one view apart.
     progress = (np.arange(N_STAGES) + (np.arange(n_runs)[:, None] * 5 % n_runs + 0.5) / n_runs) / N_STAGES
-    limits = _between(_COSTS, progress) * cues.CONTRAST_UNIT**3 * np.sqrt(grains)[:, None, None]
-    floors = np.broadcast_to(_between(_FLOORS, progress) * n_regions, limits.shape).astype(np.int32)
-    appearance = cues.colour_bins(backend, planes), cues.lightness(backend, planes)
-    stages = merge_regions(backend, regions, starts, touching, *appearance, limits, floors)
+    eagerness = np.where(cues.grey, _GREY_DISCOUNT, 1) * [scale.eagerness for scale in scales]
+    limits = np.multiply.outer(eagerness, _between(_COSTS, progress) * CONTRAST_UNIT**3)
+    wanted = np.multiply.outer([scale.n_wanted for scale in scales], _between(_FLOORS, progress))
+    floors = np.maximum(wanted, _between(_SPARE, progress)).astype(np.int32)
+    stages = merge_regions(backend, regions, starts, touching, cues.bins, cues.lightness, limits, floors)
     return stages.reshape(n_images, -1, height, width)
 
 
 def _oversegment(backend: Backend, planes: Array, grains: np.ndarray) -> tuple[Array, np.ndarray]:
     """(B, M, h, w) regions numbered through the batch, and each map's first number."""
-    views = blur(backend, planes, [half_gaussian(view[0]) for view in VIEWS])
-    views *= backend.to_device(np.array(VIEWS)[:, [1, 2, 2], None, None], np.float32)
-    scales, min_sizes = np.repeat(grains, len(VIEWS))[:, None] * np.transpose(RUNS)[:, None]
-    labels, counts = partition(
-        backend, views.reshape(-1, *planes.shape[1:]), scales, np.ceil(min_sizes).astype(np.int64), _DIAGONALS
-    )
+    views = planes[:, None] * backend.to_device(np.array(VIEWS)[..., None, None], np.float32)
+    ks = np.outer(np.repeat(grains, len(VIEWS)), KS)
+    min_sizes = np.ceil(np.multiply.outer(grains, MIN_SIZES)).astype(np.int64).reshape(ks.shape)
+    labels, counts = partition(backend, views.reshape(-1, *planes.shape[1:]), ks, min_sizes, diagonals=False)
     starts = np.append(0, backend.to_host(counts).cumsum())
     labels = labels.reshape(len(planes), -1, *planes.shape[2:])
     labels += backend.to_device(starts[:-1].reshape(len(planes), -1, 1, 1), np.int32) * (labels[:, :1] >= 0)
