@@ -51,8 +51,6 @@ class PixelClassifier:
         ``"mean_iou"``, and the ``"device"`` that it trained on. Other keys describe the training data.
     colours_ : bool
         Whether the classes are packed 0xRRGGBB colours.
-    no_data_value_ : int
-        A value that no class has, for no-data in label files.
 
     References
     ----------
@@ -232,7 +230,6 @@ class PixelClassifier:
         self.classes_ = model.classes.copy()
         self.report_ = model.report
         self.colours_ = model.colours
-        self.no_data_value_ = model.no_data_value
         return self
 
     def _fitted(self) -> Model:

@@ -128,6 +128,10 @@ class Extractor(NamedTuple):
 
     def _places(self, backend: Backend, n_images: int, core: Box) -> list[tuple[slice, Box]]:
         pixels = min(_BLOCK_PIXELS[backend.kind], max(backend.free_bytes() // (16 * self.n_features), 1024))
+        if backend.kind == "cpu" and backend.threads > 1:  # Several blocks each, so that none waits long.
+            pixels = min(
+                pixels, max(n_images * core.shape[0] * core.shape[1] // (4 * backend.threads), 1 << 13)
+            )
         together = max(pixels // (core.shape[0] * core.shape[1]), 1)
         return [
             (slice(first, min(first + together, n_images)), box)

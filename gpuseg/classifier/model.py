@@ -43,7 +43,6 @@ class Model(NamedTuple):
     stack: Stack
     classes: np.ndarray
     colours: bool
-    no_data_value: int
     report: dict[str, Any]
 
 
@@ -95,6 +94,6 @@ class Evaluator:
         inputs[0] = probabilities
         softmax(backend, svm_scores, inputs[1])
         forest_scores(backend, self._xgboost, inputs.reshape(-1, scores.shape[1]), scores)
-        scores += self._blend[0] * tree_scores
-        scores += self._blend[1] * svm_scores
+        scores += tree_scores * self._blend[0]
+        scores += svm_scores * self._blend[1]
         return scores

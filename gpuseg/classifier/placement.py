@@ -4,7 +4,9 @@ import contextlib
 import functools
 import importlib.util
 import json
+import os
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,11 +66,24 @@ def _toy() -> tuple[np.ndarray, np.ndarray]:
     return values[:, None], values // 32
 
 
+@contextlib.contextmanager
+def _stderr_silenced() -> Iterator[None]:
+    """LightGBM prints a failure as "Fatal" from C, whatever its verbosity, before it raises."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
 def _place_lightgbm(name: str) -> str:
     import lightgbm
 
     for where in (name, "opencl"):
-        with contextlib.suppress(lightgbm.basic.LightGBMError):
+        with _stderr_silenced(), contextlib.suppress(lightgbm.basic.LightGBMError):
             options = {"objective": "binary", "verbosity": -1, **lightgbm_options(where)}
             lightgbm.train(options, lightgbm.Dataset(*_toy()), 1)
             return where

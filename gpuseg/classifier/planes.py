@@ -30,7 +30,9 @@ def measure_scaling(pixels: np.ndarray) -> Scaling:
         return Scaling(np.zeros(n_channels), np.full(n_channels, 1 / 255))
     pixels = pixels.astype(np.float64)
     low, high = np.percentile(pixels, (1, 99), axis=0, method="nearest")
-    spans = np.where(high > low, high - low, np.ptp(pixels, axis=0))
+    # A few bright objects on an all but flat ground are no outliers, and must stay well below the limit.
+    usual, full = high - low, np.ptp(pixels, axis=0)
+    spans = np.where((usual > 0) & ((full < 1e3 * usual) | (full > 1e15 * usual)), usual, full)
     spans[spans == 0] = spans.max() or np.abs(low).max() or 1
     return Scaling(low, 1 / spans)
 

@@ -140,10 +140,15 @@ class Predictor(NamedTuple):
         results = [{name: xp.empty(*layouts[name]) for name in self.outputs} for _ in batch.images]
 
         def classify(block: Block) -> None:
+            place = block.box.within(area).slices
             for name, values in self._classify(block, classes).items():
-                values = values if to_gpu else backend.to_host(backend.xp.ascontiguousarray(values))
-                for result, part in zip(results[block.images], values, strict=True):
-                    result[name][block.box.within(area).slices] = part
+                targets = [result[name][place] for result in results[block.images]]
+                if backend.kind == "cuda" and not to_gpu:
+                    for target in targets:
+                        target.fill(0)  # Takes the page faults while the GPU is still at work.
+                    values = backend.borrow(backend.xp.ascontiguousarray(values))
+                for target, part in zip(targets, values, strict=True):
+                    target[...] = part
 
         self.model.extractor.visit(backend, batch, area, classify, tile=tile, border=int(self._smoothing > 0))
         if to_gpu:

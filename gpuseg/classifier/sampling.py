@@ -172,11 +172,12 @@ def _has_data(backend: Backend, batch: Batch, box: Box) -> np.ndarray:
 
 
 def _typical(image: Array, points: np.ndarray) -> np.ndarray:
-    """Up to some thousands of the labelled pixels of an image, with the first of every class."""
-    firsts = np.unique(points["value"], return_index=True)[1]
-    points = np.concatenate([points[:: len(points) // 20_000 + 1], points[firsts]])
-    pixels = image[points["row"], points["column"]]
-    return pixels.get() if on_gpu(pixels) else pixels
+    """Some thousands of pixels with data: from all over the image, and from each class that it has."""
+    points = points[np.unique(points["value"], return_index=True)[1]]
+    grid = image[:: image.shape[0] // 128 + 1, :: image.shape[1] // 128 + 1].reshape(-1, image.shape[2])
+    parts = (grid, image[points["row"], points["column"]])
+    pixels = np.concatenate([part.get() if on_gpu(part) else part for part in parts])
+    return pixels[np.isfinite(pixels).all(axis=1)]
 
 
 def _features_at(backend: Backend, extractor: Extractor, batch: Batch, points: np.ndarray) -> np.ndarray:

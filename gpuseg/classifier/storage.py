@@ -70,7 +70,6 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "features": model.extractor.features.name,
         "input": model.form._asdict(),
         "colours": model.colours,
-        "no_data_value": model.no_data_value,
         "report": model.report,
     }
     with replacing(path) as temporary, open(temporary, "wb") as file:
@@ -134,7 +133,6 @@ def _read(file: BinaryIO) -> Model:
         ),
         arrays["classes"],
         header["colours"],
-        header["no_data_value"],
         dict(header["report"]),
     )
     _check_input(model.form, model.extractor.scaling)
@@ -171,13 +169,10 @@ def _check_input(form: Form, scaling: Scaling) -> None:
 
 
 def _check_classes(model: Model) -> None:
-    classes, unused = model.classes, model.no_data_value
+    classes = model.classes
     _require(classes.ndim == 1 and 2 <= len(classes) <= MAX_CLASSES, "its number of classes is out of range")
     _require(classes[0] >= 0 and (classes[1:] > classes[:-1]).all(), "its classes do not rise from 0 or more")
     _require(type(model.colours) is bool, "colours is not true or false")
-    _require(
-        type(unused) is int and unused >= 0 and unused not in classes.tolist(), "no_data_value is not free"
-    )
 
 
 def _check_stack(stack: Stack, n_features: int, n_classes: int) -> None:

@@ -53,8 +53,7 @@ def train(
     report = make_report(
         found, folds, trained, preset=preset, tuned=tune, colours=colours, device=backend.name
     )
-    unused = _unused_value(found.classes, colours)
-    return Model(preset, found.form, found.extractor, trained.stack, found.classes, colours, unused, report)
+    return Model(preset, found.form, found.extractor, trained.stack, found.classes, colours, report)
 
 
 def training_pairs(images: Any, masks: Any, channel_axis: int | None) -> Iterator[tuple[Array, Array, str]]:
@@ -84,7 +83,7 @@ def training_pairs(images: Any, masks: Any, channel_axis: int | None) -> Iterato
 
 
 def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or on_gpu(value) or hasattr(value, "__array_interface__")
+    return on_gpu(value) or any(hasattr(value, a) for a in ("__array__", "__array_interface__"))
 
 
 def _is_one_mask(images: Any, masks: Any) -> bool:
@@ -93,9 +92,3 @@ def _is_one_mask(images: Any, masks: Any) -> bool:
         return False
     shape = np.shape(masks)
     return len(shape) != 3 or (_is_array(images) and len(np.shape(images)) <= 3 and shape[2] <= 4)
-
-
-def _unused_value(classes: np.ndarray, colours: bool) -> int:
-    """The value that marks no-data in label files: one that fits beside the classes, if any is free."""
-    likely = (0, _WHITE) if colours else (255, 0) if classes.max() <= 255 else (65535, 0)
-    return next(value for value in itertools.chain(likely, itertools.count(1)) if value not in classes)

@@ -123,9 +123,10 @@ def test_calibration_trusts_the_informed_learner_and_undoes_a_bias():
     assert -1.7 < offsets[0] - offsets[1:].mean() < -0.9
 
 
-def test_placement_tells_the_truth_about_a_missing_gpu(learners):
+def test_placement_tells_the_truth_about_a_missing_gpu(learners, capfd):
     assert placement._place("cuda:99").lightgbm in ("cpu", "opencl")
     assert placement._place("cuda:99").xgboost != "cuda:99"
+    assert "Fatal" not in capfd.readouterr().err
 
 
 def test_diagnosis_flags_two_xgboosts_and_a_wrong_cuda(learners, cpu, monkeypatch):

@@ -59,7 +59,7 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path, change):
     ("name", "change"),
     [
         ("model.json", {"features": "paper-1"}),
-        ("model.json", {"no_data_value": 7}),
+        ("model.json", {"colours": 7}),
         ("model.json", {"input": {}}),
         ("model.json", {"report": {}}),
         ("lightgbm/feature", lambda a: a + 500),

@@ -21,7 +21,7 @@ def fit(images, masks, **options):
 def test_defaults_learn_from_scribbles_on_one_image(learners):
     image, mask = scene(0, (120, 120))
     model = fit(image, np.where(np.arange(120)[:, None] % 17 == 3, mask, 0), ignore=0)
-    assert model.classes_.tolist() == [3, 7, 200] and model.no_data_value_ == 255
+    assert model.classes_.tolist() == [3, 7, 200]
     assert "blocks" in model.report_["folds"]
     for learner in LEARNERS:
         assert (model.predict(NEW_IMAGE, learner=learner) == NEW_MASK).mean() > 0.88
@@ -49,7 +49,7 @@ def test_training_on_a_cuda_backend(quick, cuda):
 def test_the_report_is_plain_data_and_names_colours(quick):
     model = PixelClassifier(device="cpu").fit(IMAGES, [mask << 16 for mask in MASKS], colours=True)
     report = model.report_
-    assert json.loads(json.dumps(report)) == report and model.colours_ and model.no_data_value_ == 0
+    assert json.loads(json.dumps(report)) == report and model.colours_
     assert all(
         report[learner]["device"] == "cpu" and min(report[learner]["iou"]) > 0.5 for learner in LEARNERS
     )
