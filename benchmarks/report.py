@@ -10,7 +10,7 @@ from typing import Any
 DOCS = Path(__file__).parents[1] / "docs"
 MARKER = "<!-- Everything below is written by `python -m benchmarks.report`. -->"
 _KEYS = ("benchmark", "task", "case", "tool", "threads")
-_TIMING = ("seconds", "low", "high", "first", "images", "pixels")
+_TIMING = ("seconds", "low", "high", "first", "images", "pixels", "megapixels")
 _CHARTED = (
     "felzenszwalb",
     "segment, default",
@@ -20,7 +20,7 @@ _CHARTED = (
     "gabor_bank",
     "canny",
     "random_walker",
-    "predict",
+    "PixelClassifier.predict",
 )
 
 Row = dict[str, Any]
@@ -86,6 +86,8 @@ def _cost(row: Row) -> float:
 def _shown(row: Row) -> str:
     if "images" in row:
         return f"{_number(1 / _cost(row))} images/s"
+    if "megapixels" in row:
+        return f"{_duration(row['seconds'])}, {_number(row['megapixels'] / row['seconds'])} Mpx/s"
     return f"{_number(1e-6 / _cost(row))} Mpx/s" if "pixels" in row else _duration(row["seconds"])
 
 

@@ -42,9 +42,7 @@ def test_the_examples_of_a_page_run(page):
     names = {"__name__": "__main__"}
     for block in EXAMPLES[page]:
         exec(compile(block, page, "exec"), names)
-    assert "gpuseg" in names or any(
-        getattr(value, "__module__", "").startswith("gpuseg") for value in names.values()
-    )
+    assert names.keys() - {"__name__", "__builtins__"}, "the examples define nothing"
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -14,6 +14,13 @@ MAX_CHANNELS = 256
 
 def as_array(value: Any, name: str) -> Array:
     """``value`` as a NumPy or CuPy array of real numbers, where it already is and without a copy if possible."""
+    if hasattr(value, "filled") and np.ma.is_masked(value):
+        if value.dtype.kind != "f":
+            raise TypeError(
+                f"{name} is a masked array of {value.dtype}; fill it, or for an image convert it to float, "
+                "so that masked pixels count as no data"
+            )
+        value = value.filled(np.nan)
     if on_gpu(value) and not hasattr(value, "get"):
         value = from_tensor(value)
     array = value if on_gpu(value) else np.asarray(value)

@@ -88,6 +88,11 @@ def test_a_stream_is_lazy_and_yields_what_came_before_a_bad_image():
         next(results)
 
 
+def test_masked_pixels_are_no_data():
+    image = np.ma.masked_equal(np.eye(9), 1)
+    np.testing.assert_array_equal(gpuseg.segment(image, device="cpu").labels == 0, image.mask)
+
+
 def test_a_batch_that_does_not_fit_is_halved(monkeypatch):
     whole = batch._segment
 
@@ -122,6 +127,7 @@ def test_large_images_are_shrunk_and_get_exact_boundaries_back(backend, monkeypa
         (np.zeros((3, 300, 400)), {}, "channel_axis"),
         (np.zeros((0, 4)), {}, "image has shape"),
         ("photo.jpg", {}, "image is a str"),
+        (np.ma.masked_equal(np.eye(3, dtype=np.uint8), 1), {}, "masked array of uint8"),
         (np.eye(3) * 1j, {}, "complex"),
         (np.broadcast_to(0, (20_000, 20_000)), {}, "400,000,000 pixels"),
         (np.eye(3), {"preset": "fast"}, "preset"),
