@@ -53,8 +53,8 @@ class Batch(NamedTuple):
     def read(self, backend: Backend, box: Box) -> Array:
         """(B, height, width, C) on the device, converted."""
         xp = backend.xp
-        parts = [backend.to_device(as_array(image[box.slices], "image")) for image in self.images]
-        pixels = (xp.stack(parts) if len(parts) > 1 else parts[0]).reshape(len(parts), *box.shape, -1)
+        parts = [as_array(image[box.slices], "image") for image in self.images]
+        pixels = backend.stack(parts).reshape(len(parts), *box.shape, -1)
         channels, steps = self.conversion
         if channels is not None:
             pixels = pixels[..., np.array(channels)]

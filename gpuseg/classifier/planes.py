@@ -13,6 +13,7 @@ HALVING = (0.27068, 0.21675, 0.11128, 0.03663)
 FILL_LEVELS = 5
 FILL_REACH = 160
 """Pixels further than this from a hole have no say in how it is filled."""
+_SENTINEL = 1e30  # Values beyond it stand for no data in files that do not declare them.
 _LIMIT = 1e6  # Squares of scaled values stay finite in float32.
 
 
@@ -29,10 +30,12 @@ def measure_scaling(pixels: np.ndarray) -> Scaling:
     if pixels.dtype == np.uint8:
         return Scaling(np.zeros(n_channels), np.full(n_channels, 1 / 255))
     pixels = pixels.astype(np.float64)
+    ordinary = (np.abs(pixels) < _SENTINEL).all(axis=1)
+    pixels = pixels[ordinary] if ordinary.any() else pixels
     low, high = np.percentile(pixels, (1, 99), axis=0, method="nearest")
     # A few bright objects on an all but flat ground are no outliers, and must stay well below the limit.
     usual, full = high - low, np.ptp(pixels, axis=0)
-    spans = np.where((usual > 0) & ((full < 1e3 * usual) | (full > 1e15 * usual)), usual, full)
+    spans = np.where(full < 1e3 * usual, usual, full)
     spans[spans == 0] = spans.max() or np.abs(low).max() or 1
     return Scaling(low, 1 / spans)
 

@@ -69,6 +69,6 @@ def test_split_covers_each_pixel_once(height, width, pixels, widest):
 
 def test_scaling_passes_over_outliers_and_flat_channels():
     pixels = np.stack([np.linspace(1000, 1100, 1001), np.full(1001, 5.0)], axis=1)
-    pixels[0, 0] = -3e38
+    pixels[::20, 0], pixels[501, 0] = -3e38, 9000
     offset, gain = measure_scaling(pixels)
-    np.testing.assert_allclose([offset, 1 / gain], [[1001, 5], [98, 98]])
+    np.testing.assert_allclose([offset, 1 / gain], [[1001, 5], [98, 98]], atol=0.2)
