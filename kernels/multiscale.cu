@@ -22,7 +22,7 @@ __device__ inline int clamped(int i, int n) { return min(max(i, 0), n - 1); }
 __device__ inline float lerp_between(float from, float to, float fraction) { return from + fraction * (to - from); }
 
 // A block filters the columns under its SMOOTH_ROWS x 32 outputs into shared memory, then those rows.
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, 4)
 smooth(const float* __restrict__ planes, float tap0, float tap1, float tap2, float tap3, float tap4, float tap5,
        int radius, int step, float* __restrict__ out, int height, int width) {
     __shared__ float lines[SMOOTH_ROWS][64 + 2 * MAX_RADIUS + 1];
@@ -44,7 +44,8 @@ smooth(const float* __restrict__ planes, float tap0, float tap1, float tap2, flo
 #pragma unroll
                 for (int k = 1; k <= MAX_RADIUS; ++k)
                     if (k <= radius)
-                        sum += taps[k] * (column[reflect(y - k, height) * width] + column[reflect(y + k, height) * width]);
+                        sum += taps[k] * (column[reflect(y - k, height) * width] +
+                                          column[reflect(y + k, height) * width]);
             }
             lines[threadIdx.y + row][i] = sum;
         }
