@@ -24,12 +24,9 @@ def segment_stream(backend: Backend, preset: Preset, images: Iterable[Array]) ->
     n_lanes = backend.threads if backend.kind == "cpu" else min(backend.threads, _GPU_LANES)
     windows = _windows(images, 1 if backend.kind == "cpu" else _WINDOW_IMAGES, failures)
     ahead = list(islice(windows, 2))
-    # Work on the caller's GPU arrays stays on the caller's stream.
-    if n_lanes == 1 or len(ahead) < 2 or on_gpu(ahead[0][0]):
+    if n_lanes == 1 or len(ahead) < 2:
         for window in chain(ahead, windows):
-            with backend.active():
-                results = segment_window(backend, preset, window, backend.free_bytes())
-            yield from results
+            yield from _alone(backend, preset, window)
     else:
         yield from _in_lanes(backend, preset, chain(ahead, windows), n_lanes)
     for failure in failures:
@@ -45,32 +42,46 @@ def segment_window(
     return [results[i] for i in range(len(images))]
 
 
+def _alone(backend: Backend, preset: Preset, window: Sequence[Array]) -> list[Segmentation]:
+    """On the caller's thread and stream, with all the memory that is free."""
+    with backend.active():
+        return segment_window(backend, preset, window, backend.free_bytes())
+
+
 def _in_lanes(
     backend: Backend, preset: Preset, windows: Iterable[list[Array]], n_lanes: int
 ) -> Iterator[Segmentation]:
     """One window on each of several threads, so that transfers, kernels and host work overlap."""
     budget = backend.free_bytes() // n_lanes
 
-    def run(window: list[Array]) -> list[Segmentation]:
+    def run(window: list[Array]) -> list[Segmentation] | None:
         worker = backend
         if backend.kind == "cpu":  # Few large images are under way at once, so each gets more threads.
             worker = resolve("cpu", math.ceil(backend.threads * min(1, _load(window))))
-        with worker.lane():
-            return segment_window(worker, preset, window, budget)
+        try:
+            with worker.lane():
+                return segment_window(worker, preset, window, budget)
+        except MemoryError:  # A future would keep the traceback, and with it the arrays that fill the device.
+            return None
 
     pending: deque[tuple[list[Array], Future]] = deque()
 
     def finish() -> list[Segmentation]:
         window, future = pending.popleft()
-        if not isinstance(future.exception(), MemoryError):
-            return future.result()
+        if (results := future.result()) is not None:
+            return results
         for _, other in pending:  # It may fit once it has the device to itself.
             other.exception()
-        return run(window)
+        return _alone(backend, preset, window)
 
     pool = ThreadPoolExecutor(n_lanes, thread_name_prefix="gpuseg-lane")
     try:
         for window in windows:
+            if any(map(on_gpu, window)):  # Work on the caller's GPU arrays stays on the caller's stream.
+                while pending:
+                    yield from finish()
+                yield from _alone(backend, preset, window)
+                continue
             while pending and _load(window) + sum(_load(other) for other, _ in pending) > 1:
                 yield from finish()
             pending.append((window, pool.submit(run, window)))
