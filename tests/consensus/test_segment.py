@@ -1,13 +1,16 @@
 """What holds for every preset, and the paper's own."""
 
 import itertools
+import pickle
+import threading
+import weakref
 
 import numpy as np
 import pytest
 
 import gpuseg
-from gpuseg.backends import resolve
-from gpuseg.consensus import batch, paper
+from gpuseg.backends import on_gpu, resolve
+from gpuseg.consensus import batch, paper, stream
 from tests.consensus_reference import photo
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -46,6 +49,37 @@ def test_devices_agree_on_a_mixed_batch(cpu, cuda):
 def test_gpu_images_give_gpu_results(cuda):
     (result,) = gpuseg.segment_many([cuda.to_device(photo(12, 14))], device=cuda, **PAPER)
     assert isinstance(result.labels, cuda.xp.ndarray) and isinstance(result.confidence, cuda.xp.ndarray)
+
+
+@presets
+def test_results_can_be_pickled(backend, preset):
+    result = gpuseg.segment(photo(12, 14), preset=preset, min_size=9, device=backend)
+    twin = pickle.loads(pickle.dumps(result))
+    np.testing.assert_array_equal(twin.cut(result.n_regions), result.labels)
+
+
+def test_gpu_images_late_in_a_stream_stay_on_the_callers_thread(cuda, monkeypatch):
+    def note_thread(backend, preset, images):
+        return [(on_gpu(image), threading.current_thread() is caller) for image in images]
+
+    caller, image = threading.current_thread(), np.eye(4)
+    monkeypatch.setattr(stream, "_WINDOW_IMAGES", 1)
+    monkeypatch.setattr(stream, "segment_batch", note_thread)
+    found = list(gpuseg.segment_many([image, image, cuda.to_device(image), image], device=cuda))
+    assert found == [(False, False), (False, False), (True, True), (False, False)]
+
+
+def test_a_window_that_did_not_fit_frees_its_arrays_before_it_is_tried_alone(monkeypatch):
+    def count_held(backend, preset, images):
+        if threading.current_thread() is caller:
+            return [sum(array() is not None for array in made)]
+        work = np.empty(1)
+        made.append(weakref.ref(work))
+        raise MemoryError
+
+    caller, made = threading.current_thread(), []
+    monkeypatch.setattr(stream, "segment_batch", count_held)
+    assert list(gpuseg.segment_many([np.eye(4)] * 3, device="cpu", threads=2)) == [0, 0, 0]
 
 
 @presets

@@ -48,6 +48,12 @@ class CudaBackend(Backend):
         self.name = f"cuda:{driver.ordinal}"
         self.threads = threads
 
+    def __reduce__(self) -> tuple:
+        """A pickled result goes on with the device of the process that loads it, which may have no GPU."""
+        from gpuseg.backends import resolve
+
+        return resolve, ("auto", self.threads)
+
     def describe(self) -> str:
         return f"{self.name} ({self.driver.model})"
 

@@ -32,9 +32,6 @@ class CupyDriver:
         self._modules: dict[str, Any] = {}
         self._kernels: dict[tuple[str, str], Any] = {}
 
-    def __reduce__(self) -> tuple:
-        return _driver, (self.ordinal,)
-
     def _kernel(self, stem: str, name: str) -> Any:
         if (stem, name) not in self._kernels:
             if stem not in self._modules:
