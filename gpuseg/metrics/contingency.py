@@ -14,6 +14,7 @@ Ignore: TypeAlias = int | Iterable[int] | None
 _PIECE = {"cpu": 1 << 18, "cuda": 1 << 26}  # Pixels counted at once; on the CPU a piece stays in the cache.
 _SMALL_TABLE = 1 << 15  # Below this many cells, one copy to the host is cheaper than a score's launches.
 _SHORT_RUN = 5  # Runs that are shorter on average cost more to find than they save.
+_FEW_CELLS = 4096
 
 
 class Table(NamedTuple):
@@ -152,7 +153,9 @@ def _cells(xp: Any, first: Array, second: Array, weights: Array | None) -> tuple
     key_type = np.int32 if height * width < 1 << 31 else np.int64
     keys = xp.multiply(rows, key_type(width), dtype=key_type)
     keys += columns
-    if height * width <= 8 * keys.size + 4096:
+    # Without weights, CuPy's bincount keeps a table for each block of threads, and overflows on a large one.
+    room = 8 * keys.size if xp is np or weights is not None else 0
+    if height * width <= room + _FEW_CELLS:
         totals = xp.bincount(keys, weights)
         (keys,) = (totals > 0).nonzero()
         counts = totals.take(keys)

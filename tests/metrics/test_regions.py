@@ -57,6 +57,21 @@ def test_tables_merged_from_pieces_and_kept_on_the_device(backend, monkeypatch, 
     assert metrics.region_scores(*inputs, ignore=1, device=backend) == pytest.approx(whole, abs=1e-12)
 
 
+def test_a_gpu_counts_no_large_table_by_unweighted_bincount(backend, monkeypatch):
+    labels, truth = np.random.default_rng(1).integers(0, 100, (2, 60, 75))
+    expected, bincount, sizes = reference(labels, truth), backend.xp.bincount, [0]
+
+    def watched(keys, weights=None):
+        totals = bincount(keys, weights)
+        if weights is None:
+            sizes.append(len(totals))
+        return totals
+
+    monkeypatch.setattr(backend.xp, "bincount", watched)
+    assert metrics.region_scores(labels, truth, device=backend)[:4] == pytest.approx(expected, abs=1e-12)
+    assert (max(sizes) > contingency._FEW_CELLS) == (backend.kind == "cpu")
+
+
 @given(arrays(np.int16, (2, 3, 4), elements=st.integers(-2, 2)))
 def test_small_maps(pair):
     assert metrics.region_scores(*pair, device="cpu")[:4] == pytest.approx(reference(*pair), abs=1e-9)
