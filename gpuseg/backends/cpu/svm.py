@@ -19,7 +19,7 @@ _POWER_SERIES = tuple(
 
 
 def prepare_rbf(backend: Backend, machine: RbfMachine) -> Expansion:
-    expansion = machine.expand(1, PANEL, PANEL)
+    expansion = machine.expand(PANEL, PANEL)
     return expansion._replace(
         slopes=panels(expansion.slopes, PANEL), weights=panels(expansion.weights, PANEL)
     )

@@ -21,7 +21,7 @@ class Prepared(NamedTuple):
 
 
 def prepare_rbf(backend: CudaBackend, machine: RbfMachine) -> Prepared:
-    expansion = machine.expand(1, PANEL, 1)
+    expansion = machine.expand(PANEL, 1)
     expansion = expansion._replace(
         slopes=panels(expansion.slopes, PANEL), weights=panels(expansion.weights.T, PANEL)
     )

@@ -23,7 +23,7 @@ class RbfMachine(NamedTuple):
     scale: np.ndarray
     """(n_features,). A feature whose scale is 0 is not read."""
 
-    def expand(self, feature_step: int, vector_step: int, output_step: int) -> "Expansion":
+    def expand(self, vector_step: int, output_step: int) -> "Expansion":
         """Validate the machine and multiply out its distances, padding with zeros to whole steps."""
         vectors, weights, bias, gamma, center, scale = arrays = [np.asarray(a, np.float64) for a in self]
         shapes = [array.shape for array in arrays]
@@ -39,22 +39,18 @@ class RbfMachine(NamedTuple):
         if not all(np.isfinite(array).all() for array in arrays) or gamma < 0:
             raise ValueError("the SVM cannot be evaluated: it needs finite numbers, and a gamma from 0 up")
         read = np.flatnonzero(scale)
-        spare_features = (0, -len(read) % feature_step)
         unit = np.sqrt(gamma / np.log(2))
-        spare_vectors, spare_outputs = (
-            (0, -n_vectors % vector_step if n_vectors else vector_step),
-            (0, -n_outputs % output_step),
-        )
+        spare_vectors = (0, -n_vectors % vector_step if n_vectors else vector_step)
+        spare_outputs = (0, -n_outputs % output_step)
         vectors = np.pad(unit * vectors, (spare_vectors, (0, 0)))
         floats = (
-            np.pad(center[read], spare_features),
-            np.pad(unit * scale[read], spare_features),
-            np.pad(2 * vectors[:, read].T, (spare_features, (0, 0))),
+            center[read],
+            unit * scale[read],
+            2 * vectors[:, read].T,
             -np.square(vectors).sum(axis=1),
             np.pad(weights, (spare_vectors, spare_outputs)),
             bias,
         )
-        read = np.pad(read, spare_features, "edge")
         return Expansion(read.astype(np.int32), *(np.ascontiguousarray(a, np.float32) for a in floats))
 
 
