@@ -158,11 +158,9 @@ def huge_image(suite: Suite, folder: Path) -> None:
         if side == 16:
             start_up = seconds
             continue
-        figures = {
-            "run_s": seconds,
-            "peak_mb": peak,
-            "megapixels_per_s": side**2 / 1e6 / (seconds - start_up),
-        }
+        figures = {"run_s": seconds, "peak_mb": peak}
+        if not suite.on_gpu or seconds > 1.5 * start_up:  # A GPU's work can drown in the noise of start-up.
+            figures["megapixels_per_s"] = side**2 / 1e6 / (seconds - start_up)
         suite.record("predict a tiled TIFF", f"{side}x{side}", "gpuseg", **figures)
 
 

@@ -90,7 +90,8 @@ def _peers(suite: Suite, data: Any, labels: Any, options: dict[str, Any]) -> Ite
     if suite.on_gpu:
         if cucim := suite.peer("cucim.skimage.segmentation"):
             yield "cuCIM", mode(cucim, "cg_j")
-        yield "cupyx cg", _cupyx_cg(suite, data, labels)
+        if suite.peer("cupyx.scipy.sparse.linalg"):  # It cannot be imported without cuBLAS.
+            yield "cupyx cg", _cupyx_cg(suite, data, labels)
     elif skimage := suite.peer("skimage.segmentation"):
         if labels.size < 10**6:  # Above that its factors take minutes and gigabytes.
             yield "scikit-image bf", mode(skimage, "bf")
