@@ -8,6 +8,7 @@ import pkgutil
 import platform
 import re
 import sys
+import traceback
 from pathlib import Path
 
 import benchmarks
@@ -47,16 +48,23 @@ def main() -> None:
         "python": platform.python_version(),
         "versions": {name: version for name, version in sorted(installed.items()) if _LIBRARIES.match(name)},
     }
+    failed = []
     for name in options.only or names:
         n_before = len(suite.rows)
-        with backend.active():
-            importlib.import_module(f"benchmarks.bench_{name}").run(suite)
+        try:
+            with backend.active():
+                importlib.import_module(f"benchmarks.bench_{name}").run(suite)
+        except Exception:  # The other benchmarks are still worth their time on the machine.
+            traceback.print_exc()
+            failed.append(name)
         for row in suite.rows[n_before:]:
             row["benchmark"] = name
-        results = {**report, "missing_peers": sorted(suite.missing), "rows": suite.rows}
+        results = {**report, "missing_peers": sorted(suite.missing), "failed": failed, "rows": suite.rows}
         options.output.write_text(json.dumps(results).replace('{"task"', '\n{"task"') + "\n")
     if suite.missing:
         print("Peers that are not installed:", ", ".join(sorted(suite.missing)), file=sys.stderr)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ def as_array(value: Any, name: str) -> Array:
     if array.dtype.kind not in "biuf":
         found = f"has dtype {array.dtype}" if array.ndim else f"is a {type(value).__name__}"
         raise TypeError(f"{name} {found}; pass an array of real numbers")
+    if array.itemsize > 8:  # Neither CuPy nor Numba has long doubles.
+        return array.astype(np.float64)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

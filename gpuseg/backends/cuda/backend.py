@@ -48,6 +48,9 @@ class CudaBackend(Backend):
         self.name = f"cuda:{driver.ordinal}"
         self.threads = threads
 
+    def __copy__(self) -> "CudaBackend":
+        return CudaBackend(self.driver, self.threads)
+
     def __reduce__(self) -> tuple:
         """A pickled result goes on with the device of the process that loads it, which may have no GPU."""
         from gpuseg.backends import resolve
