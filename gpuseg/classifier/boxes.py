@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+_MOST_ROWS = 1 << 16  # Keeps a long, narrow piece within the limits of a CUDA grid.
+
 
 class Box(NamedTuple):
     top: int
@@ -46,7 +48,7 @@ class Box(NamedTuple):
     def split(self, pixels: int, width: int) -> Iterator["Box"]:
         """Pieces of about equal size, of at most ``pixels`` pixels and ``width`` columns."""
         width = _even_step(self.shape[1], min(width, pixels))
-        return self.grid(_even_step(self.shape[0], pixels // width), width)
+        return self.grid(_even_step(self.shape[0], min(pixels // width, _MOST_ROWS)), width)
 
 
 def _even_step(length: int, limit: int) -> int:

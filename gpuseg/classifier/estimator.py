@@ -34,7 +34,7 @@ class PixelClassifier:
         ``"paper"`` has the raw values, a Gabor bank, Canny and Roberts, and XGBoost sees the base
         probabilities alone.
     tune : bool
-        Search a grid of each learner's settings on the folds. Training takes about eight times as long.
+        Search a grid of each learner's settings on the folds. Training takes several times as long.
     random_state : int or None
         Seeds the choice of samples and folds, and the learners. On the CPU, one seed gives one model.
     device : {"auto", "cpu", "cuda", "cuda:N"}

@@ -12,6 +12,7 @@ from gpuseg.ops.arguments import as_array
 
 BYTE_STEPS = (1.0, 257.0, 1 / 255)
 """8-bit pictures are commonly stored as multiples of these."""
+_FAR_ABOVE_ONE = 8
 _SCAN_PIXELS = 1 << 22
 
 
@@ -28,6 +29,8 @@ class Form(NamedTuple):
     """Every value was this times a whole number from 0 to 255."""
     takes_grey: bool
     """Some image was grey, so a model of three channels knows what to do with one."""
+    dimmest: float = 0.0
+    """The least of the images' mean values."""
 
     def __str__(self) -> str:
         return _words(self.dtype, self.n_channels, self.low, self.high)
@@ -114,6 +117,11 @@ class _Scan:
                 return step
         return None
 
+    def mean(self, of: Callable[[Array], Array] = lambda pixels: pixels) -> float:
+        """An estimate from every so many pixels."""
+        parts = [of(pixels[:: len(pixels) // 9973 + 1]).astype(np.float64) for pixels in self.blocks()]
+        return sum(float(part.sum()) for part in parts) / max(sum(part.size for part in parts), 1)
+
     def span(self) -> tuple[float, float]:
         spans = [(float(pixels.min()), float(pixels.max())) for pixels in self.blocks()]
         return min((s[0] for s in spans), default=math.inf), max((s[1] for s in spans), default=-math.inf)
@@ -132,12 +140,13 @@ def extend_form(backend: Backend, form: Form | None, image: Any, name: str) -> t
     low, high = scan.span()
     if form is None:
         step = scan.byte_step(1 / 255)
-        form = Form(scan.dtype.name, count_channels(image), low, high, True, step, False)
+        form = Form(scan.dtype.name, count_channels(image), low, high, True, step, False, math.inf)
     elif form.byte_step is not None and scan.byte_step(form.byte_step) != form.byte_step:
         form = form._replace(byte_step=None)
     form = form._replace(
         low=min(low, form.low),
         high=max(high, form.high),
+        dimmest=min(scan.mean(), form.dimmest) if low <= high else form.dimmest,
         whole=form.whole and scan.whole(),
         takes_grey=form.takes_grey or (form.n_channels == 3 and scan.grey()),
     )
@@ -176,9 +185,12 @@ def _same_units(form: Form, values: _Scan) -> bool:
     """Whether the values of an image of another type, or of any floats, can be taken as they stand."""
     trained = np.dtype(form.dtype)
     if trained.kind == values.dtype.kind == "f":
-        if form.low >= 0 and form.high <= 1:
-            return not values.whole() or values.within(-1, 1)
-        return not (form.whole and values.within(0, 1)) or values.whole()
+        # Floats have no fixed range, but pictures are commonly kept in 0..1 or in 0..255, and get mixed up.
+        if form.high <= 1.5:
+            counts = form.low >= 0 and values.whole() and not values.within(-1, 1)
+            return not counts and values.mean(lambda pixels: pixels > _FAR_ABOVE_ONE) < 0.02
+        bright = form.whole or form.dimmest > _FAR_ABOVE_ONE
+        return not (bright and values.within(0, 1)) or values.whole()
     if not (form.whole and values.whole()) or values.dtype.itemsize == 1 or trained.itemsize == 1:
         return False
     if form.byte_step == 1 and trained.name not in ("uint16", "int16", "float32"):

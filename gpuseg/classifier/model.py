@@ -56,6 +56,7 @@ class Evaluator:
         self._certainty = np.float32(stack.certainty)
         self._blend = stack.blend.astype(np.float32)
         self._offsets = backend.to_device(stack.offsets.astype(np.float32)[:, :, None])
+        backend.to_host(self._offsets)  # Waits for the uploads, which other streams may read next.
 
     def scores(self, backend: Backend, features: Array, learner: str) -> Array:
         """(n_features, n_pixels) -> (n_classes, n_pixels)."""

@@ -84,18 +84,14 @@ class Predictor(NamedTuple):
                     batch = Batch([image], conversion)
                     alone = self._area(backend, batch, batch.bounds, on_gpu(image))
                 else:
-                    waiting.append(_Waiting(self._keep(image), conversion, on_gpu(image)))
+                    # A copy, since the caller may reuse its buffer for the next image.
+                    waiting.append(_Waiting(image.copy(), conversion, on_gpu(image)))
                     alone, pixels = [], pixels + size
             yield from alone
         yield from self._flush(waiting)
 
     def _conversion(self, image: Any, name: str) -> Conversion:
         return find_conversion(self.backend, self.model.form, image, name)
-
-    def _keep(self, image: Array) -> Array:
-        """A copy, since the caller may reuse its buffer for the next image."""
-        uploads = self.backend.kind == "cuda" and not on_gpu(image)
-        return self.backend.to_device(image) if uploads else image.copy()
 
     def _flush(self, waiting: list[_Waiting]) -> list[Outputs]:
         backend = self.backend

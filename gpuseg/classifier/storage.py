@@ -100,7 +100,7 @@ def _read(file: BinaryIO) -> Model:
         _require(
             sum(entry.file_size for entry in archive.infolist()) <= MAX_BYTES, "it unpacks to over 256 MiB"
         )
-        header = json.loads(archive.read(_HEADER))
+        header = json.loads(_member(archive, _HEADER))
         _require(header["format"] == FORMAT, "its header names another format")
         _require(
             type(header["version"]) is int and header["version"] >= 1, "its version is not a number from 1 up"
@@ -111,7 +111,7 @@ def _read(file: BinaryIO) -> Model:
             )
         if header["features"] not in FEATURE_SETS:
             raise _NewerError(f"uses the features {header['features']!r}, which are newer than this release")
-        arrays = {name: _array(archive.read(f"{name}.npy"), name) for name in _TYPES}
+        arrays = {name: _array(_member(archive, f"{name}.npy"), name) for name in _TYPES}
 
     def group(prefix: str, kind: Any) -> Any:
         return kind(*(arrays[f"{prefix}/{name}"] for name in kind._fields))
@@ -142,6 +142,15 @@ def _read(file: BinaryIO) -> Model:
     return model
 
 
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """No more than its declared size is unpacked, which ``zipfile`` can promise only for these methods."""
+    entry = archive.getinfo(name)
+    methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    _require(entry.compress_type in methods, f"{name} is neither stored nor deflated")
+    with archive.open(entry) as member:
+        return member.read(entry.file_size + 1)
+
+
 def _array(content: bytes, name: str) -> np.ndarray:
     """Parsed here because ``np.load`` would allocate whatever size the array's header claims."""
     stream = io.BytesIO(content)
@@ -160,7 +169,7 @@ def _check_input(form: Form, scaling: Scaling) -> None:
     _require(
         isinstance(form.dtype, str) and np.dtype(form.dtype).kind in "biuf", "its images have no real type"
     )
-    _require(math.isfinite(form.low) and math.isfinite(form.high), "its value range is not finite")
+    _require(all(map(math.isfinite, (form.low, form.high, form.dimmest))), "its value range is not finite")
     _require(form.byte_step in (None, *BYTE_STEPS), "its byte_step is unknown")
     _require(
         scaling.offset.shape == scaling.gain.shape == (form.n_channels,), "its scaling has the wrong shape"

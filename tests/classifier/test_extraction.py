@@ -67,6 +67,10 @@ def test_split_covers_each_pixel_once(height, width, pixels, widest):
     assert (visits[3:, 5:] == 1).all() and visits.sum() == height * width
 
 
+def test_a_narrow_image_is_cut_within_the_limits_of_a_cuda_grid():
+    assert max(box.shape[0] for box in Box.whole((10**6, 1)).split(1 << 24, 4096)) < 8 * 65535
+
+
 def test_scaling_passes_over_outliers_and_flat_channels():
     pixels = np.stack([np.linspace(1000, 1100, 1001), np.full(1001, 5.0)], axis=1)
     pixels[::20, 0], pixels[501, 0] = -3e38, 9000

@@ -8,6 +8,7 @@ from gpuseg.classifier.forms import Batch, extend_form, find_conversion
 BYTES = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
 COUNTS = BYTES.astype(np.uint16) * 13 + 100
 REALS = np.sqrt(BYTES / 255)
+HOT = np.where(BYTES == 7, 200, REALS)
 RGB = np.dstack([BYTES, BYTES[::-1], BYTES])
 
 
@@ -38,6 +39,8 @@ def converted(backend, training, image):
         ([BYTES / 255], BYTES * 1.0, BYTES / 255),
         ([BYTES / 255], REALS, REALS),
         ([REALS], REALS.astype(np.float32) * 1.2, REALS * 1.2),
+        ([REALS], HOT, HOT),
+        ([HOT], REALS, REALS),
         ([BYTES], np.dstack([BYTES] * 3), BYTES),
         ([RGB, BYTES], BYTES, np.dstack([BYTES] * 3)),
     ],
@@ -55,6 +58,10 @@ def test_taken(backend, training, image, expected):
         (holed(COUNTS), REALS),
         (REALS, BYTES),
         (REALS, BYTES * 1.0),
+        (REALS, REALS * 255),
+        (BYTES / 255, REALS * 255),
+        (REALS * 255, REALS),
+        (REALS * 255, BYTES / 255),
         (BYTES.astype(np.int64), COUNTS),
         (BYTES, RGB),
     ],

@@ -94,6 +94,13 @@ def test_damaged_bytes_are_refused_or_harmless(model, tmp_path, place, cut):
         np.testing.assert_equal(loaded._model.stack, model._model.stack)
 
 
+def test_a_method_that_unpacks_without_bound_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("model.json", "{}")
+    with pytest.raises(ValueError, match="neither stored nor deflated"):
+        PixelClassifier.load(tmp_path / "model")
+
+
 def test_a_failed_save_keeps_the_old_file(model, tmp_path, monkeypatch):
     def full(*args, **kwargs):
         raise OSError("No space left on device")
