@@ -46,6 +46,8 @@ def walk(
 def adopt_islands(backend: Backend, atoms: Atoms, seeds: Seeds, probabilities: Array) -> None:
     """Give each atom that reaches no seed to the one that most members put it with."""
     xp = backend.xp
+    if int(atoms.sizes.sum()) == atoms.regions.size:
+        return
     n_seeds = probabilities.shape[1]
     stranded = xp.flatnonzero(probabilities.sum(axis=1) < 0.5)
     step = max(1, 2**22 // (n_seeds * len(atoms.votes)))

@@ -25,8 +25,14 @@ def measure(backend: Backend, regions: np.ndarray, n_regions: int) -> tuple[np.n
 
 
 def borders(backend: Backend, regions: np.ndarray, values: np.ndarray, columns: np.ndarray) -> Borders:
-    pairs = _border_pairs(regions, values)
-    return Borders(*_gather_rows(pairs, columns, -int(columns.min(initial=0))))
+    n_negative = -int(columns.min(initial=0))
+    degrees = np.zeros(len(columns) + 1, np.int32)
+
+    def run(i: int) -> tuple:
+        return _gather_rows(_border_pairs(regions[i], values[i]), columns, n_negative, degrees[1:])
+
+    found, lengths, sums = map(np.concatenate, zip(*backend.map(run, range(len(regions))), strict=True))
+    return Borders(degrees.cumsum(dtype=np.int32), found, lengths, sums)
 
 
 @inline
@@ -80,55 +86,67 @@ def _measure(regions: np.ndarray, sizes: np.ndarray, firsts: np.ndarray) -> None
 @jit
 def _border_pairs(regions: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(region, region, value) for each pair of 4-neighbours in two regions."""
-    n_images, height, width = regions.shape
+    height, width = regions.shape
     flat = regions.reshape(-1)
     n_most = 1
     for step in (1, width):
         shifted = flat[step:]
         for p in range(len(shifted)):
             n_most += flat[p] != shifted[p]
-    pairs = np.empty((n_most, 3), np.int32)
+    pairs, places = np.empty((n_most, 3), np.int32), np.empty(width + 1, np.uint32)
     n_pairs = np.uint64(0)
-    for i in range(n_images):
-        for y in range(height):
-            row = regions[i, y]
-            for direction in range(2 if y + 1 < height else 1):
-                other, between = regions[i, y + 1] if direction else row[1:], values[i, direction, y]
-                for x in range(len(other)):
-                    a, b = row[x], other[x]
-                    pairs[n_pairs, 0], pairs[n_pairs, 1], pairs[n_pairs, 2] = a, b, between[x]
-                    n_pairs += np.uint64((a != b) & (min(a, b) >= 0))
+    for y in range(height):
+        row = regions[y]
+        for direction in range(2 if y + 1 < height else 1):
+            other, between = regions[y + 1] if direction else row[1:], values[direction, y]
+            n_places = np.uint64(0)
+            for x in range(len(other)):
+                places[n_places] = x
+                n_places += np.uint64(row[x] != other[x])
+            for x in places[:n_places]:
+                pairs[n_pairs, 0], pairs[n_pairs, 1], pairs[n_pairs, 2] = row[x], other[x], between[x]
+                n_pairs += np.uint64(min(row[x], other[x]) >= 0)
     return pairs[:n_pairs]
 
 
 @jit
-def _gather_rows(pairs: np.ndarray, columns: np.ndarray, n_negative: int) -> tuple:
-    n_regions = len(columns)
-    ends = np.zeros(n_regions + 1, np.int64)
+def _gather_rows(pairs: np.ndarray, columns: np.ndarray, n_negative: int, degrees: np.ndarray) -> tuple:
+    """The rows of one map's regions, whose lengths go into ``degrees``."""
+    first, stop = len(columns), 0
     for i in range(len(pairs)):
-        ends[pairs[i, 0] + 1] += 1
-        ends[pairs[i, 1] + 1] += 1
-    ends = np.cumsum(ends)
-    entries = np.empty((ends[-1], 2), np.int32)
+        first, stop = min(first, pairs[i, 0], pairs[i, 1]), max(stop, pairs[i, 0] + 1, pairs[i, 1] + 1)
+    n_regions = max(stop - first, 0)
+    ends = np.zeros(n_regions + 1, np.uint64)
     for i in range(len(pairs)):
         for side in range(2):
-            region = pairs[i, side]
-            entries[ends[region], 0], entries[ends[region], 1] = columns[pairs[i, 1 - side]], pairs[i, 2]
-            ends[region] += 1
+            ends[np.uint32(pairs[i, side] - first + 1)] += 1
+    ends = np.cumsum(ends)
+    # A neighbour is known here by its place among the negative columns, and then the map's regions.
+    keys = np.where(columns[first:stop] < 0, columns[first:stop], np.arange(n_regions)) + n_negative
+    entries = np.empty((2 * len(pairs), 2), np.uint32)
+    for i in range(len(pairs)):
+        a, b = np.uint32(pairs[i, 0] - first), np.uint32(pairs[i, 1] - first)
+        for own, other in ((a, b), (b, a)):
+            entries[ends[own], 0], entries[ends[own], 1] = keys[other], pairs[i, 2]
+            ends[own] += 1
 
-    indptr, found = np.zeros(n_regions + 1, np.int32), np.empty(len(entries), np.int32)
+    found = np.empty(len(entries) + 1, np.int32)
     lengths, sums = np.empty(len(entries), np.int32), np.empty(len(entries), np.int64)
-    places = np.full(n_regions + n_negative, -1, np.int32)
-    n_found = 0
+    length_to, sum_to = np.zeros(n_regions + n_negative, np.int32), np.zeros(n_regions + n_negative, np.int64)
+    n_found = np.uint64(0)
     for region in range(n_regions):
-        if columns[region] >= 0:
-            for j in range(ends[region - 1] if region else 0, ends[region]):
-                column = entries[j, 0]
-                if places[column] < indptr[region]:
-                    places[column] = n_found
-                    found[n_found], lengths[n_found], sums[n_found] = column, 0, 0
-                    n_found += 1
-                lengths[places[column]] += 1
-                sums[places[column]] += entries[j, 1]
-        indptr[region + 1] = n_found
-    return indptr, found[:n_found], lengths[:n_found], sums[:n_found]
+        if columns[first + region] < 0:
+            continue
+        row_start = n_found
+        for j in range(ends[region - 1] if region else np.uint64(0), ends[region]):
+            found[n_found] = key = entries[j, 0]
+            n_found += np.uint64(length_to[key] == 0)
+            length_to[key] += 1
+            sum_to[key] += entries[j, 1]
+        for j in range(row_start, n_found):
+            key = np.uint32(found[j])
+            found[j] = key - n_negative + (first if key >= n_negative else 0)
+            lengths[j], sums[j] = length_to[key], sum_to[key]
+            length_to[key] = sum_to[key] = 0
+        degrees[first + region] = n_found - row_start
+    return found[:n_found], lengths[:n_found], sums[:n_found]
