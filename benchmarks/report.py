@@ -144,7 +144,7 @@ def _chart(rows: dict[str, list[Row]]) -> None:
         axes.bar_label(bars, [f"{_number(mean, 2)}x" for mean in means], padding=2, fontsize=8)
     axes.set_yticks(range(len(_CHARTED)), _CHARTED)
     axes.set(xscale="log", xlabel="Speed over the fastest peer on the same machine (481x321, geometric mean)")
-    axes.set_xlim(left=0.8)
+    axes.set_xlim(0.8, 1.3 * axes.get_xlim()[1])
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.legend(fontsize=8)
