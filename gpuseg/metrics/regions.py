@@ -212,5 +212,6 @@ def _rand(table: _Overlaps) -> float:
 def _covering(table: _Overlaps) -> float:
     unions = table.row_sizes[table.rows] + table.column_sizes[table.columns] - table.counts
     best = table.xp.zeros(len(table.column_sizes))
-    table.xp.maximum.at(best, table.columns, table.counts / unions)
+    # CuPy's atomic maximum rounds doubles to float32. Positive doubles order as their bits do.
+    table.xp.maximum.at(best.view(np.uint64), table.columns, (table.counts / unions).view(np.uint64))
     return float((best * table.column_sizes).sum()) / table.area
