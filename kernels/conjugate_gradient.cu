@@ -181,13 +181,16 @@ energy(const int* __restrict__ indptr, const int* __restrict__ columns, const fl
     Row<double, N> total = {};
     for (int node = thread_index() / n_parts; node < n_nodes; node += gridDim.x * BLOCK / n_parts) {
         const Row<float, N> own = load<N>(direction, node * n_parts + part);
-        Row<float, N> twice;
-        EACH_LANE twice[k] = 2.0f * leak[node] * own[k] * own[k];
+        Row<double, N> twice;  // In float32, the squares of a vector that has converged would be flushed to zero.
+        EACH_LANE twice[k] = 2.0 * leak[node] * own[k] * own[k];
         each_edge(indptr, columns, chances, node, [&](int other, float chance) {
             const Row<float, N> theirs = load<N>(direction, other * n_parts + part);
-            EACH_LANE twice[k] = fmaf((theirs[k] - own[k]) * (theirs[k] - own[k]), chance, twice[k]);
+            EACH_LANE {
+                const double step = theirs[k] - own[k];
+                twice[k] = fma(step * step, (double)chance, twice[k]);
+            }
         });
-        EACH_LANE total[k] = fma((double)twice[k], diagonal[node], total[k]);
+        EACH_LANE total[k] = fma(twice[k], diagonal[node], total[k]);
     }
     EACH_LANE total[k] = 0.5 * over_block(total[k], n_parts, false);
     if (threadIdx.x < n_parts) store(sums, blockIdx.x * n_parts + threadIdx.x, total);

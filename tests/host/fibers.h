@@ -168,6 +168,15 @@ inline int run_grid(void (*kernel)(void**), void** arguments, const unsigned* sh
     return FINISHED;
 }
 
+// CuPy compiles every kernel with -ftz=true.
+struct FlushDenormals {
+#ifdef __x86_64__
+    const unsigned saved = __builtin_ia32_stmxcsr();
+    FlushDenormals() { __builtin_ia32_ldmxcsr(saved | 0x8040); }
+    ~FlushDenormals() { __builtin_ia32_ldmxcsr(saved); }
+#endif
+};
+
 // Calls a kernel with arguments that are given by address.
 template <typename... Parameters, size_t... I>
 inline void apply(void (*kernel)(Parameters...), void** arguments, std::index_sequence<I...>) {
@@ -182,5 +191,6 @@ inline void apply(void (*kernel)(Parameters...), void** arguments) {
 
 #define HOST_ENTRY(name)                                                                                    \
     extern "C" __attribute__((visibility("default"))) int run_##name(void** arguments, const unsigned* shape) { \
+        const host::FlushDenormals as_cupy_does;                                                            \
         return host::run_grid([](void** given) { host::apply(name, given); }, arguments, shape);           \
     }

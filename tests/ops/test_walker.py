@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpuseg.backends import resolve
@@ -55,6 +55,7 @@ def test_coassociation_weights(backend, beta, n_seeds):
     cut=st.sampled_from([0, 0.2, 0.5]),
     seed=st.integers(0, 1000),
 )
+@example(shape=(1, 600), decades=50, cut=0, seed=143)  # One label converges long before the other.
 def test_any_grid(backend, shape, decades, cut, seed):
     rng = np.random.default_rng(seed)
     weights = [
