@@ -15,7 +15,7 @@ import benchmarks
 from benchmarks.harness import Suite
 from gpuseg.backends import resolve
 
-_LIBRARIES = re.compile(r"numpy|scipy|numba$|scikit-(image|learn)|lightgbm|xgboost|cupy|cucim|opencv|pyamg")
+_LIBRARIES = re.compile(r"numpy$|scipy|numba$|scikit-(image|learn)|lightgbm|xgboost|cupy|cucim|opencv|pyamg")
 
 
 def _processor() -> str:
