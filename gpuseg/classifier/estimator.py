@@ -8,12 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from gpuseg.backends import Array, Device, resolve
-from gpuseg.classifier.masks import ignored_values
 from gpuseg.classifier.model import LEARNERS, Evaluator, Model
 from gpuseg.classifier.prediction import OUTPUTS, Outputs, Predictor
 from gpuseg.classifier.presets import PRESETS
 from gpuseg.classifier.storage import load_model, save_model
-from gpuseg.ops.arguments import as_image, whole_number
+from gpuseg.ops.arguments import as_image, ignored_values, whole_number
 
 _PARAMETERS = ("ignore", "preset", "tune", "random_state", "device", "threads")
 
@@ -104,7 +103,7 @@ class PixelClassifier:
 
         _one_of(self.preset, "preset", tuple(PRESETS))
         _one_of(self.tune, "tune", (False, True))
-        ignore = ignored_values(self.ignore)
+        ignore = None if self.ignore is None else ignored_values(self.ignore)
         seed = None if self.random_state is None else whole_number(self.random_state, "random_state", 0)
         pairs = training_pairs(images, masks, channel_axis)
         first = list(itertools.islice(pairs, 1))

@@ -1,8 +1,7 @@
 """Reading training masks: which pixels are labelled, and whether the values can be meant as classes."""
 
-import numbers
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,18 +19,6 @@ _LOSSY = (
     "masks that were saved as JPEG, resized with interpolation or drawn with anti-aliased edges look like "
     "this; save them losslessly, with one value for each class"
 )
-
-
-def ignored_values(ignore: Any) -> tuple[int, ...] | None:
-    """The ``ignore`` argument as a tuple, or None if it was left unstated."""
-    if ignore is None:
-        return None
-    values = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
-    if not all(isinstance(value, numbers.Integral) for value in values):
-        raise TypeError(
-            f"ignore is {ignore!r}; pass a whole number, such as 0 or 0x9B9B9B, or several, or ()"
-        )
-    return tuple(sorted({int(value) for value in values}))
 
 
 def as_mask(mask: Any, shape: tuple[int, ...], name: str) -> Array:

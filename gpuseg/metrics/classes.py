@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Device
-from gpuseg.metrics.contingency import Ignore, ignored_values, tabulate
+from gpuseg.metrics.contingency import Ignore, tabulate
+from gpuseg.ops.arguments import ignored_values
 
 
 @dataclass(frozen=True)

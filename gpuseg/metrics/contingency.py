@@ -1,13 +1,12 @@
 """The sparse table of overlaps between two label maps, from which every label score follows."""
 
-import numbers
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, resolve
-from gpuseg.ops.arguments import as_array
+from gpuseg.ops.arguments import as_array, ignored_values
 
 Ignore: TypeAlias = int | Iterable[int] | None
 
@@ -61,13 +60,6 @@ def as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:
     if not mask.any():
         raise ValueError("mask is False everywhere; pass True for each pixel to score")
     return mask
-
-
-def ignored_values(ignore: Ignore) -> list[int]:
-    values = list(ignore) if isinstance(ignore, Iterable) else [] if ignore is None else [ignore]
-    if not all(isinstance(value, numbers.Integral) for value in values):
-        raise TypeError(f"ignore is {ignore!r}; pass a whole number or several, with colours as 0xRRGGBB")
-    return [int(value) for value in values]
 
 
 def map_pieces(backend: Backend, function: Callable[[Any], Any], pieces: Iterable[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,18 @@ def real_number(value: Any, name: str, low: float, high: float = math.inf) -> fl
     if not (low <= float(value) <= high and math.isfinite(value)):
         raise ValueError(f"{name} is {value}; pass a finite number {_span(low, high)}")
     return float(value)
+
+
+def ignored_values(ignore: Any) -> tuple[int, ...]:
+    """An ``ignore`` argument, which is None, a whole number or several, as its distinct values in order."""
+    if ignore is None:
+        return ()
+    values = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
+    if not all(isinstance(value, numbers.Integral) for value in values):
+        raise TypeError(
+            f"ignore is {ignore!r}; pass a whole number, such as 0 or 0x9B9B9B, or several, or ()"
+        )
+    return tuple(sorted({int(value) for value in values}))
 
 
 def _span(low: float, high: float) -> str:
