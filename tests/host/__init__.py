@@ -18,7 +18,7 @@ import pytest
 from gpuseg.backends.cuda import loader
 from gpuseg.backends.cuda.backend import CudaBackend
 from gpuseg.ops.atomic import replacing
-from tests.host import arrays
+from tests.host import arrays, traffic
 
 _HERE = Path(__file__).parent
 _FLAGS = (
@@ -73,6 +73,7 @@ class HostDriver:
         on_device = [arg for arg in args if isinstance(arg, arrays.DeviceArray)]
         cells = [np.array(a.memory.ctypes.data if isinstance(a, arrays.DeviceArray) else a) for a in args]
         pointers = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
+        traffic.note("kernels")
         with _LOCK:
             self.launches[f"{stem}.{name}"] += 1
             shape = (ctypes.c_uint * 8)(*grid, *block, shared, self.launches[f"{stem}.{name}"] % 2)
@@ -87,7 +88,7 @@ class HostDriver:
         self.downloads += 1
         if out is None:
             return array.get()
-        out[...] = array.memory
+        out[...] = array.get()
         return out
 
     def record(self, launches):

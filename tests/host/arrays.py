@@ -9,6 +9,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from tests.host.traffic import HIDDEN_WAITS, note
+
 GUARD = 256
 POISON = 0xCD
 
@@ -52,9 +54,20 @@ def on_device(function, original=None):
         if kwargs and original and (unknown := set(kwargs) - (_keywords(original) or set(kwargs))):
             raise TypeError(f"CuPy's {function.__name__} does not take {unknown}")
         with np.errstate(all="ignore"):  # CuPy gives no floating-point warnings.
-            return wrap(function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()}))
+            result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+        name = function.__name__
+        note("operations", name.startswith("__i") or "out" in kwargs or not _is_free(name, result, args))
+        note("waits", HIDDEN_WAITS.get(name, 0))
+        return wrap(result)
 
     return call
+
+
+def _is_free(name, result, args):
+    """Whether a call only made a view, or answered without touching the data."""
+    if not isinstance(result, (np.ndarray, np.generic)):
+        return name in ("broadcast_arrays", "result_type", "split")
+    return any(isinstance(arg, DeviceArray) and np.may_share_memory(result, arg.memory) for arg in args)
 
 
 @functools.cache
@@ -83,9 +96,15 @@ class DeviceArray:
         return len(self.memory)
 
     def __getitem__(self, key):
+        parts = key if isinstance(key, tuple) else (key,)
+        arrays = [part for part in parts if isinstance(part, (DeviceArray, np.ndarray))]
+        note("operations", bool(arrays))
+        note("waits", sum(array.dtype == bool for array in arrays))
         return wrap(self.memory[_index(key)])
 
     def __setitem__(self, key, value):
+        note("operations")
+        note("waits", isinstance(key, DeviceArray) and key.dtype == bool)
         self.memory[_index(key)] = unwrap(value)
 
     def __iter__(self):
@@ -96,15 +115,18 @@ class DeviceArray:
             raise AttributeError(f"CuPy arrays have no attribute {name!r}")
         value = getattr(self.memory, name)
         if name in ("item", "tolist", "tobytes"):
+            note("waits")
             return value
         return on_device(value, getattr(_cupy().ndarray, name)) if callable(value) else wrap(value)
 
     def get(self):
+        note("waits")
         return self.memory.copy()
 
 
 def _index(key):
     """CuPy uploads index arrays by itself."""
+    note("uploads", isinstance(key, np.ndarray))
     if isinstance(key, tuple):
         return tuple(map(_index, key))
     return key if isinstance(key, np.ndarray) else unwrap(key)
@@ -116,7 +138,7 @@ for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matm
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"):
     setattr(DeviceArray, f"__{_name}__", on_device(getattr(operator, _name)))
 for _kind in (int, float, bool):
-    setattr(DeviceArray, f"__{_kind.__name__}__", lambda self, kind=_kind: kind(self.memory.item()))
+    setattr(DeviceArray, f"__{_kind.__name__}__", lambda self, kind=_kind: kind(self.item()))
 
 
 def guarded(shape, dtype=float):
@@ -152,7 +174,8 @@ class ArrayModule:
 
     def asarray(self, array, dtype=None, order=None):
         if isinstance(array, DeviceArray):
-            return DeviceArray(np.asarray(array.memory, dtype, order=order))
+            return on_device(np.asarray)(array, dtype, order)
+        note("uploads")
         return _guarded_copy(np.asarray(array, dtype))
 
     def array(self, array, dtype=None):
@@ -162,9 +185,11 @@ class ArrayModule:
         return guarded(array.shape, dtype or array.dtype)
 
     def zeros(self, shape, dtype=float):
+        note("operations")
         return _guarded_copy(np.zeros(shape, dtype))
 
     def full(self, shape, value, dtype=None):
+        note("operations")
         return _guarded_copy(np.full(shape, unwrap(value), dtype))
 
     def __getattr__(self, name):
