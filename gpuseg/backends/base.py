@@ -1,10 +1,11 @@
 """What every algorithm may assume of the device it runs on."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -84,6 +85,23 @@ class Backend(ABC):
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """``function`` of each item, in order, on up to ``threads`` host threads."""
         return thread_map(function, list(items), self.threads)
+
+    def share(self, function: Callable[[Self, T], R], items: Iterable[T]) -> list[R]:
+        """As :meth:`map` for work on this device: ``function`` also gets the backend to do it with.
+
+        A CPU divides its threads among the items. A GPU takes them in turn, since other threads lack the
+        caller's stream.
+        """
+        items = list(items)
+        n_workers = max(min(self.threads, len(items)), 1) if self.kind == "cpu" else 1
+        worker = self.with_threads(self.threads // n_workers)
+        return thread_map(lambda item: function(worker, item), items, n_workers)
+
+    def with_threads(self, threads: int) -> Self:
+        """The same device, with another budget of host threads."""
+        other = copy.copy(self)
+        other.threads = threads
+        return other
 
     def spans(self, length: int, grain: int = 1) -> list[tuple[int, int]]:
         """``range(length)`` as at most ``threads`` (start, stop) pieces of at least ``grain`` items each."""
