@@ -1,6 +1,5 @@
 """Canny's edge detector (J. Canny, A Computational Approach to Edge Detection, IEEE PAMI 8, 1986)."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
 from gpuseg.backends.primitives.canny import canny_ridges, canny_smooth, hysteresis
 from gpuseg.ops.arguments import real_number
+from gpuseg.ops.gaussian import gaussian_taps
 from gpuseg.ops.grey import as_grey, as_mask, check_border, full_scale, upload_unit_floats
 
 MAX_SIGMA = 1000
@@ -102,14 +102,14 @@ def local_edges(backend: Backend, images: Array, sigma: float, low: float, high:
 
 def edge_radius(sigma: float, reach: int) -> int:
     """The Gaussian's radius, one pixel each for the gradient and the thinning, and the reach."""
-    return len(_gaussian(sigma)) - 1 + 2 + reach
+    return len(gaussian_taps(sigma)) - 1 + 2 + reach
 
 
 def _strengths(
     backend: Backend, images: Array, sigmas: tuple[float, ...], mode: str, cval: float, normalise: bool
 ) -> Array:
     smoothed = canny_smooth(
-        backend, images, _gaussian(sigmas[0]), _gaussian(sigmas[1]), mode, cval, normalise
+        backend, images, gaussian_taps(sigmas[0]), gaussian_taps(sigmas[1]), mode, cval, normalise
     )
     return canny_ridges(backend, images, smoothed)
 
@@ -119,14 +119,6 @@ def _link(backend: Backend, strengths: Array, low: float, high: float, reach: in
     with np.errstate(over="ignore"):
         low = float(np.float32(low if low > 0 else _FLAT))
     return hysteresis(backend, strengths, max(low, float(np.finfo(np.float32).tiny)), high, reach)
-
-
-@functools.lru_cache(16)
-def _gaussian(sigma: float) -> np.ndarray:
-    """SciPy's taps, from offset 0 up."""
-    radius = int(4 * sigma + 0.5)
-    taps = np.exp(-0.5 / (sigma * sigma) * np.arange(-radius, radius + 1) ** 2) if radius else np.ones(1)
-    return (taps / taps.sum())[radius:]
 
 
 def _sigmas(sigma: Any) -> tuple[float, ...]:
