@@ -66,7 +66,11 @@ class Backend(ABC):
 
     def borrow(self, array: Array) -> np.ndarray:
         """As :meth:`to_host` but quicker, in scarce page-locked memory: copy out what is to be kept."""
-        return self.to_host(array)
+        return self.borrow_all(array)[0]
+
+    def borrow_all(self, *arrays: Array) -> list[np.ndarray]:
+        """:meth:`borrow` for each array, with one wait for them all."""
+        return list(map(self.to_host, arrays))
 
     def deliver_each(self, array: Array, to_gpu: bool, bounds: np.ndarray | None = None) -> list[Array]:
         """:meth:`deliver` for each item, or each span between ``bounds``; none keeps the others alive."""

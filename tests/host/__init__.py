@@ -51,7 +51,7 @@ def _library(stem):
 
 
 class HostDriver:
-    """Has the limits of a small card, and counts launches and downloads."""
+    """Has the limits of a small card, and counts the launches of each kernel."""
 
     xp = arrays.ArrayModule()
     ordinal = 0
@@ -65,7 +65,6 @@ class HostDriver:
     def __init__(self):
         self.memory = 1 << 30
         self.launches = Counter()
-        self.downloads = 0
 
     def run(self, stem, name, grid, block, args, shared):
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
@@ -84,12 +83,13 @@ class HostDriver:
     def upload(self, array):
         return self.xp.asarray(array)
 
-    def download(self, array, out=None):
-        self.downloads += 1
-        if out is None:
-            return array.get()
-        out[...] = array.get()
-        return out
+    def download(self, array):
+        return array.get()
+
+    def download_into(self, given, outs):
+        traffic.note("waits")
+        for array, out in zip(given, outs, strict=True):
+            out[...] = array.memory
 
     def record(self, launches):
         return launches

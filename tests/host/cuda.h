@@ -120,6 +120,7 @@ template <typename T>
 inline T __ldcg(const T* place) { return *place; }
 template <typename T>
 inline T __ldcs(const T* place) { return *place; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }

@@ -49,13 +49,21 @@ class CupyDriver:
     def upload(self, array: np.ndarray) -> Array:
         return self.xp.asarray(array)
 
-    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
-        return array.get(out=out)
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def download_into(self, arrays: Sequence[Array], outs: Sequence[np.ndarray]) -> None:
+        try:
+            for array, out in zip(arrays, outs, strict=True):
+                if array.size:
+                    array.get(out=out, blocking=False)
+        finally:  # No copy may be under way when its target is freed.
+            self.xp.cuda.get_current_stream().synchronize()
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         from cupyx import empty_pinned
 
-        return empty_pinned(shape, dtype)
+        return empty_pinned(shape, dtype) if all(shape) else np.empty(shape, dtype)
 
     def record(self, launches: Callable[[], None]) -> Callable[[], None]:
         """A call that repeats ``launches``, which may not allocate or download, on the current stream."""
