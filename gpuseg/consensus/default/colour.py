@@ -7,76 +7,66 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.blur import blur
-from gpuseg.ops.felzenszwalb import half_gaussian
+from gpuseg.backends.primitives.variation import STEPS_PER_UNIT, mean_and_spread
+from gpuseg.ops.gaussian import half_gaussian
 
 _F = np.float32
-_GRID = 4096
 _OUTLIER = 4  # Standard deviations; values beyond it, such as hot pixels, do not set the range.
 
 
 def opponent_planes(backend: Backend, planes: Array) -> Array:
-    """(B, C, h, w) float32 -> (B, 3, h, w). Three channels are taken for red, green and blue."""
+    """(B, C, h, w) float32 -> (B, 3, h, w). Three channels are taken for red, green and blue.
+
+    Among any other number, the constant ones, such as an opaque alpha, are passed over.
+    """
     xp = backend.xp
     if planes.shape[1] not in (1, 3):
-        return xp.concatenate([_from_bands(backend, bands) for bands in planes])
-    # The square root spaces dark tones more as the eye does.
-    tones = (xp.sqrt(_stretched(backend, planes) + _F(0.1)) - _F(0.1**0.5)) * _F(100 / (1.1**0.5 - 0.1**0.5))
+        spans = _extremes(backend, planes.reshape(-1, planes[0, 0].size))[1]
+        varying = backend.to_host(spans).reshape(planes.shape[:2]) > 0
+        if (varying != varying[0]).any():
+            return xp.concatenate([opponent_planes(backend, image[None]) for image in planes])
+        planes = planes.take(backend.to_device(np.flatnonzero(varying[0]).tolist() or [0]), axis=1)
+    if planes.shape[1] in (1, 3):
+        return _from_light(backend, _stretched(backend, planes))
+    return xp.stack([_from_bands(backend, bands) for bands in planes])
+
+
+def _from_light(backend: Backend, stretched: Array) -> Array:
+    """(B, 1 or 3, h, w) -> (B, 3, h, w). The square root spaces dark tones more as the eye does."""
+    xp = backend.xp
+    tones = (xp.sqrt(stretched + _F(0.1)) - _F(0.1**0.5)) * _F(100 / (1.1**0.5 - 0.1**0.5))
     red, green, blue = (tones[:, c % tones.shape[1]] for c in range(3))
     redder, bluer = red - green, blue - green
     return xp.stack([green + _F(0.3) * redder + _F(0.1) * bluer, redder, _F(0.5) * redder - bluer], axis=1)
 
 
-def mean_and_spread(backend: Backend, planes: Array, unit: float = 1) -> tuple[Array, Array]:
-    """The mean and standard deviation of each item's values, shaped to broadcast; 0 where all are NaN.
-
-    Values of about ``unit`` are rounded to whole steps first, so the order of the sums does not matter.
-    """
+def _extremes(backend: Backend, values: Array) -> tuple[Array, Array]:
+    """The lowest value that is not NaN in each row, and the distance to the highest. No value is negative."""
     xp = backend.xp
-    steps = xp.rint(planes.reshape(len(planes), -1) * _F(_GRID / unit))
-    missing = xp.isnan(steps)
-    steps = xp.where(missing, _F(0), steps)
-    count = xp.maximum(steps.shape[1] - missing.sum(axis=1), 1)
-    mean = steps.sum(axis=1, dtype=np.float64) / count
-    spread = xp.sqrt(xp.maximum((steps * steps).sum(axis=1, dtype=np.float64) / count - mean * mean, 0))
-    shape = (len(planes),) + (1,) * (planes.ndim - 1)
-    return (mean * (unit / _GRID)).astype(_F).reshape(shape), (spread * (unit / _GRID)).astype(_F).reshape(
-        shape
-    )
-
-
-def _extremes(backend: Backend, planes: Array) -> tuple[Array, Array]:
-    """Each item's lowest and highest value that is not NaN, shaped to broadcast. No value is negative."""
-    xp, axes = backend.xp, tuple(range(1, planes.ndim))
-    low = xp.fmin(planes, np.finfo(_F).max).min(axis=axes, keepdims=True)
-    return low, xp.maximum(xp.fmax(planes, _F(0)).max(axis=axes, keepdims=True), low)
+    low = xp.fmin(values, np.finfo(_F).max).min(axis=1, keepdims=True)
+    return low, xp.fmax(values, _F(0)).max(axis=1, keepdims=True) - low
 
 
 def _stretched(backend: Backend, planes: Array) -> Array:
     """Each item with its bulk on 0..1, and outliers not far outside."""
-    xp = backend.xp
-    low, high = _extremes(backend, planes)
-    planes = (planes - low) / xp.where(high > low, high - low, _F(1))
-    mean, spread = mean_and_spread(backend, planes)
-    reach = _F(_OUTLIER) * xp.maximum(spread, _F(1 / _GRID))
+    xp, values = backend.xp, planes.reshape(len(planes), -1)
+    low, span = _extremes(backend, values)
+    values = (values - low) / xp.where(span > 0, span, _F(1))
+    mean, spread = mean_and_spread(backend, values, 1)[..., None]
+    reach = _F(_OUTLIER) * xp.maximum(spread, _F(1 / STEPS_PER_UNIT))
     low, high = xp.maximum(mean - reach, _F(0)), xp.minimum(mean + reach, _F(1))
-    return xp.minimum(xp.maximum((planes - low) / (high - low), _F(-0.1)), _F(2))
+    return xp.minimum(xp.maximum((values - low) / (high - low), _F(-0.1)), _F(2)).reshape(planes.shape)
 
 
 def _from_bands(backend: Backend, bands: Array) -> Array:
-    """(C, h, w) -> (1, 3, h, w). Constant bands, such as an opaque alpha, are passed over."""
-    xp = backend.xp
-    low, high = _extremes(backend, bands)
-    varying = np.flatnonzero(backend.to_host(high > low))
-    bands = bands[backend.to_device(varying)] if len(varying) else bands[:1]
-    if len(bands) in (1, 3):
-        return opponent_planes(backend, bands[None])
+    """(C, h, w) -> (3, h, w)."""
     bands = _stretched(backend, bands)
-    bands -= mean_and_spread(backend, bands)[0]
-    planes = xp.zeros((3, *bands.shape[1:]), _F)
+    bands -= mean_and_spread(backend, bands, 1)[0, :, None, None]
+    planes = backend.xp.zeros((3, *bands.shape[1:]), _F)
     for band, weights in zip(bands, backend.to_device(_projection(backend, bands), _F), strict=True):
         planes += weights[:, None, None] * band
     planes[0] += _F(50)
-    return planes[None]
+    return planes
 
 
 def _projection(backend: Backend, bands: Array) -> np.ndarray:
@@ -86,8 +76,8 @@ def _projection(backend: Backend, bands: Array) -> np.ndarray:
     """
     xp = backend.xp
     smooth = blur(backend, bands[None], [half_gaussian(3)])[0, 0, :, ::2, ::2].reshape(len(bands), -1)
-    steps = xp.rint(xp.where(xp.isnan(smooth), _F(0), smooth) * _F(_GRID)).astype(np.float64)
-    variances, axes = np.linalg.eigh(backend.to_host(steps @ steps.T) / (steps.shape[1] * _GRID**2))
+    steps = xp.rint(xp.where(xp.isnan(smooth), _F(0), smooth) * _F(STEPS_PER_UNIT)).astype(np.float64)
+    variances, axes = np.linalg.eigh(backend.to_host(steps @ steps.T) / (steps.shape[1] * STEPS_PER_UNIT**2))
     variances, axes = np.maximum(variances[::-1], 1e-8), axes[:, ::-1]
     # The first axis gets the spread of a photograph's lightness.
     axes = axes * np.where(axes.sum(axis=0) < 0, -20, 20) * variances**0.25 / variances[0] ** 0.75

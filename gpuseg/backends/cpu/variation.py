@@ -1,0 +1,65 @@
+"""The CPU twin of ``variation.cu``."""
+
+import numpy as np
+
+from gpuseg.backends.base import Backend
+from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.primitives.variation import STEPS_PER_UNIT
+
+_F = np.float32
+
+
+def mean_and_spread(backend: Backend, values: np.ndarray, unit: float) -> np.ndarray:
+    out = np.empty((2, len(values)), _F)
+    _moments(values.reshape(len(values), -1), _F(STEPS_PER_UNIT / unit), unit / STEPS_PER_UNIT, out)
+    return out
+
+
+def gradient_and_ripple(backend: Backend, planes: np.ndarray) -> np.ndarray:
+    out = np.empty((2, len(planes), 1, *planes.shape[2:]), _F)
+    for image, gradient, ripple in zip(planes, *out[:, :, 0], strict=True):
+        _vary(image, gradient, ripple)
+    return out
+
+
+@jit
+def _moments(values: np.ndarray, gain: float, step: float, out: np.ndarray) -> None:
+    for i in range(len(values)):
+        row = values[i]
+        count = total = squares = 0
+        for p in range(len(row)):
+            steps = _F(0) if np.isnan(row[p]) else np.rint(row[p] * gain)
+            count += not np.isnan(row[p])
+            total += np.int64(steps)
+            squares += np.int64(steps * steps)
+        mean = total / max(count, 1)
+        out[0, i], out[1, i] = mean * step, np.sqrt(max(squares / max(count, 1) - mean * mean, 0)) * step
+
+
+@inline
+def _slope_and_ripple(before: float, centre: float, after: float) -> tuple[float, float]:
+    rise, next_rise = centre - before, after - centre
+    rise, next_rise = _F(0) if np.isnan(rise) else rise, _F(0) if np.isnan(next_rise) else next_rise
+    return rise + next_rise, max(min(rise, -next_rise), min(-rise, next_rise), _F(0))
+
+
+@jit
+def _vary(planes: np.ndarray, gradient: np.ndarray, ripple: np.ndarray) -> None:
+    n_planes, height, width = planes.shape
+    padded = np.full(width + 2, np.nan, _F)
+    for y in range(height):
+        slopes, ripples = gradient[y], ripple[y]
+        for x in range(width):
+            slopes[x] = ripples[x] = _F(0) * planes[0, y, x]
+        for c in range(n_planes):
+            above, row, below = planes[c, max(y - 1, 0)], planes[c, y], planes[c, min(y + 1, height - 1)]
+            weight = _F(4 if c else 1)
+            for x in range(width):
+                padded[x + 1] = row[x]
+            for x in range(width):
+                across, ripple_across = _slope_and_ripple(padded[x], row[x], padded[x + 2])
+                down, ripple_down = _slope_and_ripple(above[x], row[x], below[x])
+                slopes[x] += weight * (across * across + down * down)
+                ripples[x] += weight * (ripple_across * ripple_across + ripple_down * ripple_down)
+        for x in range(width):
+            slopes[x], ripples[x] = _F(0.5) * np.sqrt(slopes[x]), np.sqrt(ripples[x])
