@@ -107,34 +107,68 @@ extern "C" __global__ void measure(const int* __restrict__ regions, int* __restr
     if (p < *(volatile int*)&firsts[region]) atomicMin(&firsts[region], (int)p);
 }
 
-// Lists (row << 32 | column) and the value for each side of each border pair, in any order. With null keys it
-// only counts them.
-extern "C" __global__ void list_borders(const int* __restrict__ regions, const u16* __restrict__ values,
-                                        const int* __restrict__ columns, u64* __restrict__ keys,
-                                        u16* __restrict__ listed, u32* n_listed, int n_pixels, int width) {
-    __shared__ int scratch[32];
-    __shared__ u32 block_start;
+// An open hash table of borders, which starts as zeros. A slot is the key, the length and the sum of the values.
+// The key is row << 32 | column, which is never 0, since no region borders on itself.
+struct BorderTable {
+    u64* slots;
+    u64 n_slots;
+
+    __device__ u64* home(u64 key) const { return slots + 3 * __umul64hi(key * 0x9E3779B97F4A7C15ull, n_slots); }
+    __device__ u64* after(u64* slot) const { return slot + 3 < slots + 3 * n_slots ? slot + 3 : slots; }
+};
+
+// Adds each side of each border pair to the table, and lists new keys in any order.
+extern "C" __global__ void count_borders(const int* __restrict__ regions, const u16* __restrict__ values,
+                                         const int* __restrict__ columns, u64* slots, u64* __restrict__ keys,
+                                         u64* n_keys, i64 n_slots, int n_pixels, int width) {
+    const BorderTable table{slots, (u64)n_slots};
     regions += (i64)blockIdx.y * n_pixels;
     const int p = thread_index(), own = p < n_pixels ? regions[p] : -1;
     const int others[2] = {own >= 0 && (p + 1) % width ? regions[p + 1] : -1,
                            own >= 0 && p + width < n_pixels ? regions[p + width] : -1};
-    int rows[4], found[4], n_found = 0, total;
+    u64 new_keys[4] = {};
+    int n_new = 0, total;
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
         const int other = others[j / 2];
-        const bool border = other >= 0 && other != own;
-        rows[j] = border ? columns[j % 2 ? other : own] : -1;
-        found[j] = border ? columns[j % 2 ? own : other] : -1;
-        n_found += rows[j] >= 0;
+        if (other < 0 || other == own) continue;
+        const int row = columns[j % 2 ? other : own];
+        if (row < 0) continue;
+        const u64 key = (u64)row << 32 | (u32)columns[j % 2 ? own : other];
+        u64 *slot = table.home(key), held;
+        while ((held = atomicCAS(slot, 0ull, key)) != 0 && held != key) slot = table.after(slot);
+        if (held == 0) new_keys[j] = key, ++n_new;
+        atomicAdd(slot + 1, 1ull);
+        atomicAdd(slot + 2, (u64)values[((i64)blockIdx.y * 2 + j / 2) * n_pixels + p]);
     }
-    u32 place = block_offset(n_found, scratch, total);
-    if (threadIdx.x == 0) block_start = total ? atomicAdd(n_listed, (u32)total) : 0;
+    __shared__ int scratch[32];
+    __shared__ u64 block_start;
+    const int offset = block_offset(n_new, scratch, total);
+    if (threadIdx.x == 0) block_start = total ? atomicAdd(n_keys, (u64)total) : 0;
     __syncthreads();
-    place += block_start;
+    keys += block_start + offset;
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
-        if (!keys || rows[j] < 0) continue;
-        keys[place] = (u64)rows[j] << 32 | (u32)found[j];
-        listed[place++] = values[((i64)blockIdx.y * 2 + j / 2) * n_pixels + p];
+    for (int j = 0; j < 4; ++j)
+        if (new_keys[j]) *keys++ = new_keys[j];
+}
+
+// Turns the sorted keys into compressed rows. The grid is 1-D; thread i owns key i, and the start of row i.
+extern "C" __global__ void read_borders(const u64* __restrict__ keys, u64* slots, int* __restrict__ indptr,
+                                        int* __restrict__ columns, int* __restrict__ lengths, i64* __restrict__ sums,
+                                        i64 n_slots, int n_keys, int n_regions) {
+    const i64 i = thread_index();
+    if (i <= n_regions) {
+        int low = 0, high = n_keys;
+        while (low < high) {
+            const int middle = low + (high - low) / 2;
+            if (keys[middle] < (u64)i << 32) low = middle + 1;
+            else high = middle;
+        }
+        indptr[i] = low;
     }
+    if (i >= n_keys) return;
+    const BorderTable table{slots, (u64)n_slots};
+    u64* slot = table.home(keys[i]);
+    while (*slot != keys[i]) slot = table.after(slot);
+    columns[i] = (int)keys[i], lengths[i] = slot[1], sums[i] = slot[2];
 }

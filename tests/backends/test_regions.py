@@ -31,10 +31,16 @@ def test_atoms_are_the_connected_cells(backend, shape, seed, density):
 @given(shape=shapes, seed=st.integers(0, 99))
 def test_borders_match_a_count_of_pixel_pairs(backend, shape, seed):
     rng = np.random.default_rng(seed)
-    regions = rng.integers(-1, 6, (2, *shape), np.int32)
-    regions[1] += 6 * (regions[1] >= 0)
+    maps = rng.integers(-1, 4, (2, *shape))
+    regions = label(
+        np.pad(maps, ((0, 0), (0, 1), (0, 0)), constant_values=-1).reshape(-1, shape[1]), -1, False, 1
+    )
+    n_regions, regions = regions.max(), regions.reshape(2, -1, shape[1])[:, :-1].astype(np.int32) - 1
     values = rng.integers(0, 2**16, (2, 2, *shape), np.uint16)
-    columns = np.array([0, -1, 2, -1, 4, -2, -2, 7, 8, -1, 10, 11], np.int32)
+    columns = np.where(
+        rng.random(n_regions) < seed % 3 / 4, rng.integers(-3, 0, n_regions), np.arange(n_regions)
+    )
+    columns = columns.astype(np.int32)
     lengths, sums = Counter(), Counter()
     for b, d, y, x in np.ndindex(values.shape):
         if y + d < shape[0] and x + 1 - d < shape[1]:
@@ -46,7 +52,7 @@ def test_borders_match_a_count_of_pixel_pairs(backend, shape, seed):
     indptr, *found = map(
         backend.to_host, borders(backend, *map(backend.to_device, (regions, values, columns)))
     )
-    rows = np.repeat(np.arange(12), np.diff(indptr))
+    rows = np.repeat(np.arange(n_regions), np.diff(indptr))
     assert sorted(zip(rows, *found, strict=True)) == sorted(
         (*key, lengths[key], sums[key]) for key in lengths
     )

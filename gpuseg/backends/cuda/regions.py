@@ -6,6 +6,9 @@ from gpuseg.backends.base import Array
 from gpuseg.backends.cuda.backend import BLOCK, CudaBackend, ceil_div
 from gpuseg.backends.primitives.regions import Borders
 
+_MOST_PER_REGION = 6  # A planar graph has under three edges for each node, and each edge stands in two rows.
+_SLOTS_PER_REGION = 9
+
 
 def number_regions(backend: CudaBackend, forests: Array, through_batch: bool) -> Array:
     """Turn (M, n_pixels) forests into labels by first pixel, in place; returns the running count from 0."""
@@ -41,29 +44,20 @@ def measure(backend: CudaBackend, regions: Array, n_regions: int) -> tuple[Array
 
 def borders(backend: CudaBackend, regions: Array, values: Array, columns: Array) -> Borders:
     xp = backend.xp
-    n_images, height, width = regions.shape
-    counters = xp.zeros(2, np.uint32)
+    (n_images, height, width), n_regions = regions.shape, len(columns)
+    n_slots = _SLOTS_PER_REGION * n_regions
+    counted = xp.zeros(3 * n_slots + 1, np.uint64)
+    slots, counter, keys = counted[:-1], counted[-1:], xp.empty(_MOST_PER_REGION * n_regions, np.uint64)
+    grid = (ceil_div(height * width, BLOCK), n_images)
+    arguments = (regions, values, columns, slots, keys, counter, n_slots, height * width, width)
+    backend.launch("regions.count_borders", grid, BLOCK, *arguments)
 
-    def list_borders(*outputs: Array) -> None:
-        grid = (ceil_div(height * width, BLOCK), n_images)
-        backend.launch(
-            "regions.list_borders", grid, BLOCK, regions, values, columns, *outputs, height * width, width
-        )
-
-    list_borders(None, None, counters)
-    n_listed = int(backend.to_host(counters)[0])
-    if n_listed == 0:
-        none = xp.zeros(0, np.int32)
-        return Borders(xp.zeros(len(columns) + 1, np.int32), none, none, none.astype(np.int64))
-    keys, listed = xp.empty(n_listed, np.uint64), xp.empty(n_listed, np.uint16)
-    list_borders(keys, listed, counters[1:])
-
-    order = xp.argsort(keys)
-    keys = keys[order]
-    ends = xp.flatnonzero(xp.concatenate([keys[1:] != keys[:-1], xp.ones(1, bool)]))
-    sums, lengths = xp.cumsum(listed[order], dtype=np.int64)[ends], (ends + 1).astype(np.int32)
-    for running in (sums, lengths):
-        running[1:] = running[1:] - running[:-1]
-    keys = keys[ends]
-    indptr = xp.searchsorted(keys, xp.arange(len(columns) + 1, dtype=np.uint64) << np.uint64(32))
-    return Borders(indptr.astype(np.int32), keys.astype(np.uint32).view(np.int32), lengths, sums)
+    n_keys = int(backend.to_host(counter)[0])
+    keys = keys[:n_keys]
+    if n_keys:
+        keys.sort()  # Sums over a row are then the same in every run.
+    indptr = xp.empty(n_regions + 1, np.int32)
+    found = Borders(indptr, *(xp.empty(n_keys, dtype) for dtype in (np.int32, np.int32, np.int64)))
+    n_threads = max(n_keys, n_regions + 1)
+    backend.launch_over("regions.read_borders", n_threads, keys, slots, *found, n_slots, n_keys, n_regions)
+    return found

@@ -42,7 +42,7 @@ def measure(backend: Backend, regions: Array, n_regions: int) -> tuple[Array, Ar
 def borders(backend: Backend, regions: Array, values: Array, columns: Array) -> Borders:
     """The borders between the regions of a (B, H, W) int32 map, with (B, 2, H, W) uint16 ``values`` summed.
 
-    Each map's numbers lie above those of the map before it.
-    Region r appears in its neighbours' rows as ``columns[r]``, which is r or negative. Regions with a negative
-    one have empty rows, and borders with the same negative one count as one border.
+    Each region is 4-connected, and each map's numbers lie above those of the map before it. Region r appears in
+    its neighbours' rows as ``columns[r]``, which is r or negative. Regions with a negative one have empty rows,
+    and borders with the same negative one count as one border.
     """
