@@ -15,9 +15,8 @@ from gpuseg.consensus.walk import BETA, adopt_islands, walk
 from gpuseg.metrics.information import nmi_from_entropies
 
 PAPER_SEEDS = 50
-SEEDS_PER_REGION = (
-    6  # With two or three, the consensus of SLIC runs can agree less with them than one of them does.
-)
+# With two or three, the consensus of SLIC runs can agree less with them than one of them does.
+SEEDS_PER_REGION = 6
 MAX_SEEDS = 8192
 MAX_PROBABILITIES = 2**29
 _LADDER = np.unique(np.r_[1:PAPER_SEEDS, np.geomspace(PAPER_SEEDS, MAX_SEEDS, 100).round()].astype(np.int64))
@@ -135,7 +134,7 @@ def _cut(
 ) -> tuple[Array, Array, Array]:
     """Probabilities are linear in the seeds, so one walk serves every number of groups."""
     probabilities = walk(backend, atoms, seeds, rules.beta, rules.may_iterate)
-    groups = backend.to_device(group_seeds(backend, atoms, seeds, ladder))
+    groups = backend.to_device(group_seeds(seeds, atoms.votes, ladder))
     adopt_islands(backend, atoms, seeds, probabilities)
     return probabilities, groups, winners(backend, probabilities, atoms.owners, groups)
 

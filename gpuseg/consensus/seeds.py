@@ -1,59 +1,58 @@
 """Seed regions: the largest cells, a cell being all the pixels that have the same label in every member."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from gpuseg.backends import Array, Backend
+from gpuseg.backends import Backend
 from gpuseg.consensus.atoms import Atoms
 
 
 @dataclass(frozen=True)
 class Seeds:
-    """Each image's seeds, numbered from 0 by falling size. Images with fewer than others have unused places."""
+    """Each image's seeds, on the host, from 0 by falling size. Images with fewer than others have unused places."""
 
-    of_atom: Array
+    of_atom: np.ndarray
     """(n_atoms,) int32: the seed that each atom belongs to, or -1."""
     counts: np.ndarray
-    """(B,) on the host."""
-    atoms: Array
-    """(B, n_seeds) int64: the first atom of each seed."""
+    """(B,)."""
     sizes: np.ndarray
-    """(B, n_seeds) on the host, in pixels."""
+    """(B, n_seeds), in pixels."""
+    signatures: np.ndarray
+    """(B, N, n_seeds) int32: each seed's label in each member."""
 
 
 def choose_seeds(backend: Backend, atoms: Atoms, wanted: np.ndarray) -> Seeds:
-    """Up to ``wanted[b]`` seeds for each image. The batch must have an atom."""
-    xp = backend.xp
+    """Up to ``wanted[b]`` seeds for each image; of equal cells, the earlier. The batch must have an atom."""
+    from gpuseg.backends.cpu.cells import gather_cells
+
     # Cells are told apart by a random 64-bit sum over their labels; a collision has odds of about n^2 / 2^64.
-    factors = backend.to_device(_hash_factors(len(atoms.signatures) + 1))
-    keys = (atoms.signatures * factors[1:, None]).sum(axis=0) + atoms.owners * factors[:1]
-    _, first_atoms, cell_of_atom = xp.unique(keys, return_index=True, return_inverse=True)
-    sizes = xp.bincount(cell_of_atom, weights=atoms.sizes).astype(np.int64)
-    owners = atoms.owners[first_atoms].astype(np.int64)
-    order = xp.argsort(first_atoms - (sizes << 31))
-    order = order[xp.argsort((owners[order] << 31) + xp.arange(len(order)))]
-    cell_starts = xp.searchsorted(owners[order], xp.arange(len(wanted) + 1))
-    counts = np.minimum(np.diff(backend.to_host(cell_starts)), wanted)
+    factors = backend.to_device(_hash_factors(len(atoms.signatures)))
+    keys, atom_sizes = backend.borrow_all((atoms.signatures * factors[:, None]).sum(axis=0), atoms.sizes)
+    of_atom = np.empty(len(keys), np.int32)
+    first_atoms, sizes = np.zeros((2, len(wanted), min(wanted.max(), len(keys))), np.int64)
+    for i, (start, stop) in enumerate(pairwise(atoms.starts.tolist())):
+        firsts, totals = gather_cells(keys[start:stop], atom_sizes[start:stop])
+        cells = np.flatnonzero(totals)
+        chosen = np.sort(cells - (totals[cells] << 32))[: wanted[i]] & 0xFFFFFFFF
+        ranks = np.full(len(firsts), -1, np.int32)
+        ranks[chosen] = np.arange(len(chosen))
+        of_atom[start:stop] = ranks[firsts]
+        first_atoms[i, : len(chosen)], sizes[i, : len(chosen)] = start + chosen, totals[chosen]
+    counts = np.count_nonzero(sizes, axis=1)
+    signatures = backend.to_host(atoms.signatures[:, backend.to_device(first_atoms[:, : counts.max()])])
+    return Seeds(of_atom, counts, sizes[:, : counts.max()], signatures.swapaxes(0, 1))
 
-    ranks = xp.empty(len(order), np.int32)
-    ranks[order] = xp.arange(len(order)) - cell_starts[owners[order]]
-    of_cell = xp.where(ranks < backend.to_device(counts)[owners], ranks, np.int32(-1))
-    cells = order[xp.minimum(cell_starts[:-1, None] + xp.arange(int(counts.max())), len(order) - 1)]
-    return Seeds(of_cell[cell_of_atom], counts, first_atoms[cells], backend.to_host(sizes[cells]))
 
-
-def group_seeds(backend: Backend, atoms: Atoms, seeds: Seeds, ladder: np.ndarray) -> np.ndarray:
-    """(B, n_seeds, n_cuts) int16 on the host: each seed's group for each of the falling counts in ``ladder``."""
+def group_seeds(seeds: Seeds, votes: np.ndarray, ladder: np.ndarray) -> np.ndarray:
+    """(B, n_seeds, n_cuts) int16: each seed's group for each of the falling counts in ``ladder``."""
     from gpuseg.backends.cpu.linkage import link_seeds
 
-    signatures = backend.to_host(atoms.signatures[:, seeds.atoms])
     groups = np.zeros((*seeds.sizes.shape, len(ladder)), np.int16)
     for i, n in enumerate(seeds.counts):
         if n:
-            link_seeds(
-                np.ascontiguousarray(signatures[:, i, :n]), atoms.votes, seeds.sizes[i, :n], ladder, groups[i]
-            )
+            link_seeds(seeds.signatures[i, :, :n].copy(), votes, seeds.sizes[i, :n], ladder, groups[i])
     return groups
 
 

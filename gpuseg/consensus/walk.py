@@ -13,9 +13,8 @@ BETA = 30
 
 def atom_graph(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float) -> Graph:
     """A node for each atom; an edge sums the weights of the pixel pairs along a border. Seeds' rows are empty."""
-    xp = backend.xp
-    columns = xp.where(seeds.of_atom < 0, xp.arange(len(atoms.sizes), dtype=np.int32), ~seeds.of_atom)
-    touching = borders(backend, atoms.regions, atoms.counts, columns)
+    columns = np.where(seeds.of_atom < 0, np.arange(len(atoms.sizes), dtype=np.int32), ~seeds.of_atom)
+    touching = borders(backend, atoms.regions, atoms.counts, backend.to_device(columns))
     total = int(atoms.votes.sum())
     by_votes = backend.to_device(np.exp(-beta * (1 - np.arange(total + 1) / total)))  # Eq. 1
     return Graph(
@@ -32,14 +31,14 @@ def walk(
     """
     graph, n_seeds = atom_graph(backend, atoms, seeds, beta), seeds.sizes.shape[1]
     # Elimination's time grows with the graph's fill, and that of conjugate gradients with the seeds.
-    if may_iterate and int((seeds.of_atom < 0).sum()) > max(50_000, 200 * n_seeds):
+    if may_iterate and (seeds.of_atom < 0).sum() > max(50_000, 200 * n_seeds):
         from gpuseg.ops.walker import solve
 
         probabilities = solve(backend, graph, n_seeds)
     else:
         probabilities = absorption(backend, graph, atoms.starts, n_seeds)
-    seeded = backend.xp.flatnonzero(seeds.of_atom >= 0)
-    probabilities[seeded, seeds.of_atom[seeded]] = 1
+    seeded = np.flatnonzero(seeds.of_atom >= 0)
+    probabilities[tuple(backend.to_device([seeded, seeds.of_atom[seeded]]))] = 1
     return probabilities
 
 
@@ -51,10 +50,11 @@ def adopt_islands(backend: Backend, atoms: Atoms, seeds: Seeds, probabilities: A
     n_seeds = probabilities.shape[1]
     stranded = xp.flatnonzero(probabilities.sum(axis=1) < 0.5)
     step = max(1, 2**22 // (n_seeds * len(atoms.votes)))
+    signatures, counts = backend.to_device(seeds.signatures), backend.to_device(seeds.counts)
+    weights = backend.to_device(atoms.votes, np.int32)[:, None]
     for start in range(0, len(stranded), step):
         some = stranded[start : start + step]
         owners = atoms.owners[some]
-        alike = atoms.signatures[:, seeds.atoms[owners]] == atoms.signatures[:, some, None]
-        votes = (alike * backend.to_device(atoms.votes, np.int32)[:, None, None]).sum(axis=0)
-        in_use = xp.arange(n_seeds) < backend.to_device(seeds.counts)[owners, None]
-        probabilities[some, (votes * in_use).argmax(axis=1)] = 1
+        alike = signatures[owners] == atoms.signatures.T[some, :, None]
+        in_use = xp.arange(n_seeds) < counts[owners, None]
+        probabilities[some, ((alike * weights).sum(axis=1) * in_use).argmax(axis=1)] = 1

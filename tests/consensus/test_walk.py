@@ -23,7 +23,7 @@ def seeded(backend, maps, n_seeds):
 @pytest.mark.parametrize("beta", [10, 30, 120])
 def test_matches_an_exact_solve_of_the_papers_weights(backend, maps, beta):
     atoms, seeds = seeded(backend, maps, 6)
-    regions, seed_of = backend.to_host(atoms.regions)[0], backend.to_host(seeds.of_atom)
+    regions, seed_of = backend.to_host(atoms.regions)[0], seeds.of_atom
     n = len(seed_of)
     weights = np.zeros((n, n))
     for here, there in ((np.s_[..., :-1], np.s_[..., 1:]), (np.s_[..., :-1, :], np.s_[..., 1:, :])):
@@ -49,8 +49,8 @@ def test_seeds_are_the_largest_cells(backend, maps):
 
 def test_each_merge_joins_the_most_similar_groups(cpu, maps):
     atoms, seeds = seeded(cpu, maps, 15)
-    groups = group_seeds(cpu, atoms, seeds, np.arange(15, 0, -1))[0].T
-    signatures = atoms.signatures[:, seeds.atoms[0]]
+    groups = group_seeds(seeds, atoms.votes, np.arange(15, 0, -1))[0].T
+    signatures = seeds.signatures[0]
     alike = (signatures[:, :, None] == signatures[:, None]).mean(axis=0)
     for before, after in pairwise(groups):
         shares = (before == np.arange(15)[:, None]) * seeds.sizes[0]

@@ -33,12 +33,13 @@ def likeliest_seeds(backend: Backend, atoms: Atoms, seeds: Seeds) -> Array:
         found = likeliest(_pool_seeds(backend, graph, high), int(high[-1]) + 1) * np.int32(_BASE)
         found += likeliest(_pool_seeds(backend, graph, low), _BASE)
         found = xp.minimum(found, backend.to_device(seeds.counts - 1, np.int32)[atoms.owners])
-    return xp.where(seeds.of_atom < 0, found, seeds.of_atom)
+    given = backend.to_device(seeds.of_atom)
+    return xp.where(given < 0, found, given)
 
 
 def _pool_seeds(backend: Backend, graph: Graph, pools: np.ndarray) -> Graph:
     """``graph`` with seed s renamed ``pools[s]``. Weights are summed on the host, where their order is fixed."""
-    indptr, columns, weights = map(backend.to_host, graph)
+    indptr, columns, weights = backend.borrow_all(*graph)
     rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
     columns = np.where(columns < 0, ~pools[np.maximum(~columns, 0)], columns)
     keys, places = np.unique(rows << 32 | columns + _BASE, return_inverse=True)

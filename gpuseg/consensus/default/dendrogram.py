@@ -112,8 +112,8 @@ def link_images(
     backend, xp = canvas.backend, canvas.backend.xp
     pieces = find_atoms(backend, canvas.enlarged(basins)[:, None], np.ones(1, np.uint16))
     touching = borders(backend, pieces.regions, pieces.counts, xp.arange(len(pieces.sizes), dtype=np.int32))
-    indptr, columns, lengths, sizes, seeds = map(
-        backend.to_host, (*touching[:3], pieces.sizes, pieces.signatures[0])
+    indptr, columns, lengths, sizes, seeds = backend.borrow_all(
+        *touching[:3], pieces.sizes, pieces.signatures[0]
     )
     weighting = _SIZE_WEIGHT, _NEUTRAL_SIZE * scale.unit, float(min_size or scale.unit)
 

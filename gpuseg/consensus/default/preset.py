@@ -49,8 +49,7 @@ class DefaultPreset(Preset):
         if atoms.starts[-1] == 0:
             return atoms.regions, [Evidence(*own, np.zeros((1, 1), np.int32)) for own in packed]
         seeds = choose_seeds(backend, atoms, np.array([scale.n_seeds for scale in scales]))
-        signatures = backend.to_host(atoms.signatures[:, seeds.atoms])
-        evidence = [Evidence(*own, signatures[:, i].copy()) for i, own in enumerate(packed)]
+        evidence = [Evidence(*own, seeds.signatures[i].copy()) for i, own in enumerate(packed)]
         return look_up(backend, likeliest_seeds(backend, atoms, seeds), atoms.regions, -1), evidence
 
     def finish(
