@@ -4,53 +4,66 @@ Graph segmentation turns rounding noise into different regions. So values are co
 steps from its darkest value, which gives the same numbers for 8 bits scaled to 12 or 16, to 0..1, or shifted.
 """
 
-import math
-
 import numpy as np
 
 from gpuseg.backends import Array, Backend
 
 _MOST_STEPS = 65_535
 _SAMPLE = 50_000
-_CHUNK = 1 << 20
+_BYTES_PER_VALUE = 4096  # Of free memory, for each value of a chunk: a CPU's chunks then stay in its cache.
 
 
 def as_levels(backend: Backend, images: Array) -> Array:
     """(B, H, W, C) images of any type as uint8 or float32 from 0 up, with NaN in all channels for no data."""
-    if images.dtype == np.uint8:
-        darkest = images.reshape(len(images), len(images[0]), -1).min(axis=2).min(axis=1)
-        return images - darkest[:, None, None, None]
-    levels = backend.xp.empty(images.shape, np.float32)
-    for image, out in zip(images, levels, strict=True):
-        _count_steps(backend, image.reshape(-1, image.shape[2]), out.reshape(-1))
-    return levels
-
-
-def _count_steps(backend: Backend, pixels: Array, out: Array) -> None:
     xp = backend.xp
-    values = pixels.reshape(-1)
-    low, high = float(values.min()), float(values.max())
-    if not (math.isfinite(low) and math.isfinite(high)):
-        valid = xp.isfinite(pixels).all(axis=1, keepdims=True)
-        if not valid.any():
-            out[:] = np.nan
-            return
-        values = xp.where(valid, pixels, np.float16("nan")).reshape(-1)
-        low, high = float(xp.nanmin(values)), float(xp.nanmax(values))
-    half_span = high / 2 - low / 2 or 1.0  # Halves cannot overflow.
+    if images.dtype == np.uint8:
+        return images - _reduced(images, "min")[:, None, None, None]
+    low, high = _range(backend, images, images)
+    if not np.isfinite([low, high]).all():
+        valid = xp.isfinite(images).all(axis=3, keepdims=True)
+        low, high = _range(backend, *(xp.where(valid, images, np.float16(end)) for end in ("inf", "-inf")))
+        low, high = np.where(low <= high, [low, high], 0)
+        images = xp.where(valid, images, np.float16("nan"))
+    half_spans = high / 2 - low / 2  # Halves cannot overflow.
+    scaling = np.array([low / 2, np.where(half_spans == 0, 1, half_spans)])
+    pixels = images.reshape(len(images), -1, images.shape[3])
+    samples = backend.borrow(pixels[:, :: pixels.shape[1] // _SAMPLE + 1])
 
-    def scaled(some: Array, top: int) -> Array:
-        return (some.astype(np.float64) * 0.5 - low / 2) / half_span * top
+    def count_steps(i: int) -> int:
+        shares = _scaled(np.unique(samples[i]), *scaling[:, i])
+        return _steps_between(np.unique(np.append(shares[np.isfinite(shares)], (0, 1))))
 
-    stride = len(pixels) // _SAMPLE + 1
-    sample = backend.to_host(scaled(values.reshape(pixels.shape)[::stride], 1))
-    n_steps = _steps_between(np.unique(np.append(sample[np.isfinite(sample)], (0, 1))))
-    chunks = [slice(start, start + _CHUNK) for start in range(0, len(values), _CHUNK)]
+    return _in_steps(backend, images, scaling, np.array(backend.map(count_steps, range(len(images)))))
+
+
+def _reduced(images: Array, method: str) -> Array:
+    """One value for each image. Rows go first, because a GPU gives each result one block of threads."""
+    rows = getattr(images.reshape(*images.shape[:2], -1), method)(axis=2)
+    return getattr(rows, method)(axis=1)
+
+
+def _range(backend: Backend, for_lowest: Array, for_highest: Array) -> np.ndarray:
+    return np.array(backend.borrow_all(_reduced(for_lowest, "min"), _reduced(for_highest, "max")), float)
+
+
+def _scaled(values: Array, half_low: Array, half_span: Array) -> Array:
+    return (values.astype(np.float64) * 0.5 - half_low) / half_span
+
+
+def _in_steps(backend: Backend, images: Array, scaling: np.ndarray, n_steps: np.ndarray) -> Array:
+    """Each image on 0..``n_steps``, in whole numbers if all its values are close to such."""
+    xp, levels = backend.xp, backend.xp.empty(images.shape, np.float32)
+    half_low, half_span, top = backend.to_device(np.vstack([scaling, n_steps])[..., None, None, None])
+    tolerance = backend.to_device(np.minimum(0.1, 0.002 * n_steps), np.float32)[:, None, None, None]
+    n_rows = max(backend.free_bytes() // _BYTES_PER_VALUE // images[:, 0].size, 1)
+    chunks = [np.s_[:, start : start + n_rows] for start in range(0, images.shape[1], n_rows)]
+    uneven = xp.zeros(len(images), bool)
     for chunk in chunks:
-        out[chunk] = scaled(values[chunk], n_steps)
-    tolerance = min(0.1, 0.002 * n_steps)
-    if not any((xp.abs(out[chunk] - xp.rint(out[chunk])) > tolerance).any() for chunk in chunks):
-        xp.rint(out, out=out)
+        levels[chunk] = _scaled(images[chunk], half_low, half_span) * top
+        uneven |= _reduced(xp.abs(levels[chunk] - xp.rint(levels[chunk])) > tolerance, "any")
+    for chunk in chunks:
+        levels[chunk] = xp.where(uneven[:, None, None, None], levels[chunk], xp.rint(levels[chunk]))
+    return levels
 
 
 def _steps_between(values: np.ndarray) -> int:
