@@ -30,10 +30,10 @@ def compile_report(stem, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("stem", STEMS)
-def test_compiles_without_spills(stem, architecture):
+def test_compiles_without_spills_or_local_arrays(stem, architecture):
     report = compile_report(stem, architecture)
     assert set(re.findall(r"entry function '(\w+)'", report)) == set(loader.signatures(stem))
-    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", report)) == {"0"}, report
 
 
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])
