@@ -120,8 +120,9 @@ struct BorderTable {
 // Adds each side of each border pair to the table, and lists new keys in any order.
 extern "C" __global__ void count_borders(const int* __restrict__ regions, const u16* __restrict__ values,
                                          const int* __restrict__ columns, u64* slots, u64* __restrict__ keys,
-                                         u64* n_keys, i64 n_slots, int n_pixels, int width) {
+                                         u64* n_keys, i64 n_slots, int maps_per_image, int n_pixels, int width) {
     const BorderTable table{slots, (u64)n_slots};
+    values += (i64)(blockIdx.y / maps_per_image) * 2 * n_pixels;
     regions += (i64)blockIdx.y * n_pixels;
     const int p = thread_index(), own = p < n_pixels ? regions[p] : -1;
     const int others[2] = {own >= 0 && (p + 1) % width ? regions[p + 1] : -1,
@@ -139,7 +140,7 @@ extern "C" __global__ void count_borders(const int* __restrict__ regions, const 
         while ((held = atomicCAS(slot, 0ull, key)) != 0 && held != key) slot = table.after(slot);
         if (held == 0) new_keys[j] = key, ++n_new;
         atomicAdd(slot + 1, 1ull);
-        atomicAdd(slot + 2, (u64)values[((i64)blockIdx.y * 2 + j / 2) * n_pixels + p]);
+        atomicAdd(slot + 2, (u64)values[j / 2 * n_pixels + p]);
     }
     __shared__ int scratch[32];
     __shared__ u64 block_start;

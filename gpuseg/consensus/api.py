@@ -213,9 +213,9 @@ def fuse(
             working, fused = fuse_parts(backend, dense, n_labels, rules, n_regions, to_gpu)
         else:
             working, (fused,) = fuse_batch(backend, dense[None], n_labels[None], rules, n_regions, to_gpu)
-        labels = renumber(backend, working)[0]
-        canvas = partial(Canvas, backend, labels.shape)
-        return Segmentation(backend.deliver(labels, to_gpu), int(labels.max()), fused, backend, canvas)
+        labels, (n_found,) = renumber(backend, working)
+        canvas = partial(Canvas, backend, labels.shape[1:])
+        return Segmentation(backend.deliver(labels[0], to_gpu), n_found, fused, backend, canvas)
 
 
 def _preset(name: str, n_regions: int | None, min_size: int | None) -> Preset:

@@ -41,7 +41,7 @@ class Canvas:
 
     def labels(self, working: Array) -> Array:
         """As :meth:`enlarged`, with labels 1..K by first pixel and 0 for no data."""
-        return renumber(self.backend, self.enlarged(working))
+        return renumber(self.backend, self.enlarged(working))[0]
 
     def enlarged(self, working: Array) -> Array:
         """(B, h, w) int32 ids from 0, -1 for no data -> (B, H, W), with boundaries on the full image's edges.

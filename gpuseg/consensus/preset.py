@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from gpuseg.backends import Array, Backend
 from gpuseg.consensus.canvas import Canvas, Shape
+from gpuseg.consensus.connect import renumber
 from gpuseg.consensus.result import Hierarchy
 from gpuseg.ops.planes import as_samples
 
@@ -50,6 +51,5 @@ class Preset(ABC):
         self, canvas: Canvas, working: Array, states: Sequence[Any], to_gpu: bool
     ) -> Sequence[tuple[Array, int, Hierarchy]]:
         """From what ``run`` gave for the images on ``canvas``: the labels of each, their number and its hierarchy."""
-        labels = canvas.labels(working)
-        counts = canvas.backend.to_host(labels.max(axis=(1, 2))).tolist()
+        labels, counts = renumber(canvas.backend, canvas.enlarged(working))
         return list(zip(canvas.backend.deliver_each(labels, to_gpu), counts, states, strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 
-from gpuseg.backends import Array, Backend, on_gpu, resolve
+from gpuseg.backends import Array, Backend, on_gpu
 from gpuseg.consensus.batch import segment_batch
 from gpuseg.consensus.preset import Preset
 from gpuseg.consensus.result import Segmentation
@@ -33,7 +33,7 @@ def segment_stream(backend: Backend, preset: Preset, images: Iterable[Array]) ->
         raise failure
 
 
-def segment_window(
+def _segment_window(
     backend: Backend, preset: Preset, images: Sequence[Array], budget: int
 ) -> list[Segmentation]:
     results: dict[int, Segmentation] = {}
@@ -45,7 +45,7 @@ def segment_window(
 def _alone(backend: Backend, preset: Preset, window: Sequence[Array]) -> list[Segmentation]:
     """On the caller's thread and stream, with all the memory that is free."""
     with backend.active():
-        return segment_window(backend, preset, window, backend.free_bytes())
+        return _segment_window(backend, preset, window, backend.free_bytes())
 
 
 def _in_lanes(
@@ -57,10 +57,10 @@ def _in_lanes(
     def run(window: list[Array]) -> list[Segmentation] | None:
         worker = backend
         if backend.kind == "cpu":  # Few large images are under way at once, so each gets more threads.
-            worker = resolve("cpu", math.ceil(backend.threads * min(1, _load(window))))
+            worker = backend.with_threads(math.ceil(backend.threads * min(1, _load(window))))
         try:
             with worker.lane():
-                return segment_window(worker, preset, window, budget)
+                return _segment_window(worker, preset, window, budget)
         except MemoryError:  # A future would keep the traceback, and with it the arrays that fill the device.
             return None
 

@@ -25,7 +25,7 @@ def scene(seed, shape=(9, 12), n_values=256):
 def merged(backend, members, contrast, bins, lightness, limits, floors):
     starts = np.append(0, np.cumsum(members.max(axis=(1, 2)) + 1))
     regions = backend.to_device(np.where(members < 0, -1, members + starts[:-1, None, None]), np.int32)
-    values = backend.to_device(np.stack([contrast] * len(members)))
+    values = backend.to_device(contrast[None])
     touching = borders(backend, regions, values, backend.xp.arange(int(starts[-1]), dtype=np.int32))
     cues = (backend.to_device(cue[None]) for cue in (bins, lightness))
     stops = (np.tile(stop, (1, len(members), 1)) for stop in (limits, floors))

@@ -29,7 +29,8 @@ def borders(backend: Backend, regions: np.ndarray, values: np.ndarray, columns: 
     degrees = np.zeros(len(columns) + 1, np.int32)
 
     def run(i: int) -> tuple:
-        return _gather_rows(_border_pairs(regions[i], values[i]), columns, n_negative, degrees[1:])
+        pairs = _border_pairs(regions[i], values[i * len(values) // len(regions)])
+        return _gather_rows(pairs, columns, n_negative, degrees[1:])
 
     found, lengths, sums = map(np.concatenate, zip(*backend.map(run, range(len(regions))), strict=True))
     return Borders(degrees.cumsum(dtype=np.int32), found, lengths, sums)

@@ -13,7 +13,7 @@ _SPLIT = -2
 
 def shrink(backend: Backend, images: np.ndarray, height: int, width: int) -> np.ndarray:
     out = np.empty((len(images), images.shape[3], height, width), _F)
-    spans = backend.spans(height, grain=1 + height * 300_000 // images[0].size)
+    spans = backend.spans(height, grain=1 + height * 100_000 // images[0].size)
     tasks = [(image, span) for image in range(len(images)) for span in spans]
     backend.map(lambda task: _shrink_rows(images[task[0]], *task[1], out[task[0]]), tasks)
     return out

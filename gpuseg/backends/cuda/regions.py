@@ -44,13 +44,15 @@ def measure(backend: CudaBackend, regions: Array, n_regions: int) -> tuple[Array
 
 def borders(backend: CudaBackend, regions: Array, values: Array, columns: Array) -> Borders:
     xp = backend.xp
-    (n_images, height, width), n_regions = regions.shape, len(columns)
+    (n_maps, height, width), n_regions = regions.shape, len(columns)
     n_slots = _SLOTS_PER_REGION * n_regions
     counted = xp.zeros(3 * n_slots + 1, np.uint64)
     slots, counter, keys = counted[:-1], counted[-1:], xp.empty(_MOST_PER_REGION * n_regions, np.uint64)
-    grid = (ceil_div(height * width, BLOCK), n_images)
-    arguments = (regions, values, columns, slots, keys, counter, n_slots, height * width, width)
-    backend.launch("regions.count_borders", grid, BLOCK, *arguments)
+    grid = (ceil_div(height * width, BLOCK), n_maps)
+    sizes = (n_slots, n_maps // len(values), height * width, width)
+    backend.launch(
+        "regions.count_borders", grid, BLOCK, regions, values, columns, slots, keys, counter, *sizes
+    )
 
     n_keys = int(backend.to_host(counter)[0])
     keys = keys[:n_keys]

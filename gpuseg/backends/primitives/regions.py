@@ -40,7 +40,7 @@ def measure(backend: Backend, regions: Array, n_regions: int) -> tuple[Array, Ar
 
 @primitive
 def borders(backend: Backend, regions: Array, values: Array, columns: Array) -> Borders:
-    """The borders between the regions of a (B, H, W) int32 map, with (B, 2, H, W) uint16 ``values`` summed.
+    """The borders between the regions of (B * M, H, W) int32 maps, with their (B, 2, H, W) uint16 ``values`` summed.
 
     Each region is 4-connected, and each map's numbers lie above those of the map before it. Region r appears in
     its neighbours' rows as ``columns[r]``, which is r or negative. Regions with a negative one have empty rows,

@@ -11,6 +11,7 @@ from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.felzenszwalb import partition
 from gpuseg.backends.primitives.merge import merge_regions
 from gpuseg.backends.primitives.regions import borders
+from gpuseg.consensus.connect import add_offsets
 from gpuseg.consensus.default.cues import CONTRAST_UNIT, find_cues
 from gpuseg.consensus.default.scale import Scale
 
@@ -32,12 +33,8 @@ def build_ensemble(backend: Backend, planes: Array, scales: Sequence[Scale]) -> 
     n_images, _, height, width = planes.shape
     regions, starts = _oversegment(backend, planes, np.array([scale.grain for scale in scales]))
     n_runs = regions.shape[1]
-    touching = borders(
-        backend,
-        regions.reshape(-1, height, width),
-        xp.repeat(cues.contrast, n_runs, axis=0),
-        xp.arange(int(starts[-1]), dtype=np.int32),
-    )
+    columns = xp.arange(int(starts[-1]), dtype=np.int32)
+    touching = borders(backend, regions.reshape(-1, height, width), cues.contrast, columns)
     # No two members stop at the same cost; the stride keeps the runs on one view apart.
     progress = (np.arange(N_STAGES) + (np.arange(n_runs)[:, None] * 5 % n_runs + 0.5) / n_runs) / N_STAGES
     eagerness = np.where(cues.grey, _GREY_DISCOUNT, 1) * [scale.eagerness for scale in scales]
@@ -56,7 +53,7 @@ def _oversegment(backend: Backend, planes: Array, grains: np.ndarray) -> tuple[A
     labels, counts = partition(backend, views.reshape(-1, *planes.shape[1:]), ks, min_sizes, diagonals=False)
     starts = np.append(0, backend.to_host(counts).cumsum())
     labels = labels.reshape(len(planes), -1, *planes.shape[2:])
-    labels += backend.to_device(starts[:-1].reshape(len(planes), -1, 1, 1), np.int32) * (labels[:, :1] >= 0)
+    add_offsets(backend, labels, starts[:-1].reshape(len(planes), -1))
     return labels, starts
 
 
