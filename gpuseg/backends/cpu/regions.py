@@ -6,6 +6,8 @@ from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.jit import inline, jit
 from gpuseg.backends.primitives.regions import Borders
 
+_RECENT_BITS = 12
+
 
 def components(
     backend: Backend, counts: np.ndarray, required: int, valid: np.ndarray
@@ -86,7 +88,7 @@ def _measure(regions: np.ndarray, sizes: np.ndarray, firsts: np.ndarray) -> None
 
 @jit
 def _border_pairs(regions: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(region, region, value) for each pair of 4-neighbours in two regions."""
+    """(region, region, length, sum) for stretches of border; a table of recent ones joins most of each border."""
     height, width = regions.shape
     flat = regions.reshape(-1)
     n_most = 1
@@ -94,8 +96,9 @@ def _border_pairs(regions: np.ndarray, values: np.ndarray) -> np.ndarray:
         shifted = flat[step:]
         for p in range(len(shifted)):
             n_most += flat[p] != shifted[p]
-    pairs, places = np.empty((n_most, 3), np.int32), np.empty(width + 1, np.uint32)
-    n_pairs = np.uint64(0)
+    pairs, places = np.empty((n_most + 1, 4), np.int64), np.empty(width + 1, np.uint32)
+    pairs[0], recent = -1, np.zeros(1 << _RECENT_BITS, np.uint32)
+    n_pairs = np.uint32(1)
     for y in range(height):
         row = regions[y]
         for direction in range(2 if y + 1 < height else 1):
@@ -105,9 +108,17 @@ def _border_pairs(regions: np.ndarray, values: np.ndarray) -> np.ndarray:
                 places[n_places] = x
                 n_places += np.uint64(row[x] != other[x])
             for x in places[:n_places]:
-                pairs[n_pairs, 0], pairs[n_pairs, 1], pairs[n_pairs, 2] = row[x], other[x], between[x]
-                n_pairs += np.uint64(min(row[x], other[x]) >= 0)
-    return pairs[:n_pairs]
+                a, b = min(row[x], other[x]), max(row[x], other[x])
+                if a < 0:
+                    continue
+                slot = np.uint32(a * 0x9E3779B1 + b * 0x85EBCA6B) >> np.uint32(32 - _RECENT_BITS)
+                is_new = (pairs[recent[slot], 0] != a) | (pairs[recent[slot], 1] != b)
+                pairs[n_pairs, 0], pairs[n_pairs, 1], pairs[n_pairs, 2], pairs[n_pairs, 3] = a, b, 0, 0
+                i = recent[slot] = n_pairs if is_new else recent[slot]
+                pairs[i, 2] += 1
+                pairs[i, 3] += between[x]
+                n_pairs = np.uint32(n_pairs + is_new)
+    return pairs[1:n_pairs]
 
 
 @jit
@@ -128,7 +139,7 @@ def _gather_rows(pairs: np.ndarray, columns: np.ndarray, n_negative: int, degree
     for i in range(len(pairs)):
         a, b = np.uint32(pairs[i, 0] - first), np.uint32(pairs[i, 1] - first)
         for own, other in ((a, b), (b, a)):
-            entries[ends[own], 0], entries[ends[own], 1] = keys[other], pairs[i, 2]
+            entries[ends[own], 0], entries[ends[own], 1] = keys[other], i
             ends[own] += 1
 
     found = np.empty(len(entries) + 1, np.int32)
@@ -142,8 +153,8 @@ def _gather_rows(pairs: np.ndarray, columns: np.ndarray, n_negative: int, degree
         for j in range(ends[region - 1] if region else np.uint64(0), ends[region]):
             found[n_found] = key = entries[j, 0]
             n_found += np.uint64(length_to[key] == 0)
-            length_to[key] += 1
-            sum_to[key] += entries[j, 1]
+            length_to[key] += pairs[entries[j, 1], 2]
+            sum_to[key] += pairs[entries[j, 1], 3]
         for j in range(row_start, n_found):
             key = np.uint32(found[j])
             found[j] = key - n_negative + (first if key >= n_negative else 0)
