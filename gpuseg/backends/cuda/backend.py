@@ -11,6 +11,7 @@ from gpuseg.backends.cuda.loader import signatures
 
 Extent = int | tuple[int, ...]
 BLOCK = 256
+_CAST_ON_HOST = 1 << 14  # Up to this many values, casting takes less time than launching a kernel for it.
 
 
 def ceil_div(length: int, step: int) -> int:
@@ -63,7 +64,8 @@ class CudaBackend(Backend):
 
     def to_device(self, array: Array, dtype: Any = None) -> Array:
         if not on_gpu(array):
-            array = self.driver.upload(np.asarray(array, order="C"))
+            early = dtype if np.size(array) <= _CAST_ON_HOST else None
+            array = self.driver.upload(np.asarray(array, early, order="C"))
         return self.xp.asarray(array, dtype, order="C")
 
     def to_host(self, array: Array) -> np.ndarray:
