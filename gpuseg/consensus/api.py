@@ -106,8 +106,7 @@ def segment_many(
 
     def results() -> Iterator[Segmentation]:
         arrays = (
-            check_pixels(as_image(image, channel_axis, f"images[{i}]")).copy()
-            for i, image in enumerate(images)
+            check_pixels(as_image(image, channel_axis, f"images[{i}]")) for i, image in enumerate(images)
         )
         if (first := next(arrays, None)) is not None:
             yield from segment_stream(resolve(device, threads, first), chosen, chain([first], arrays))

@@ -22,7 +22,7 @@ def segment_stream(backend: Backend, preset: Preset, images: Iterable[Array]) ->
     """Results in order. An error in ``images`` is raised once the results before it are out."""
     failures: list[Exception] = []
     n_lanes = backend.threads if backend.kind == "cpu" else min(backend.threads, _GPU_LANES)
-    windows = _windows(images, 1 if backend.kind == "cpu" else _WINDOW_IMAGES, failures)
+    windows = _windows(backend, images, failures)
     ahead = list(islice(windows, 2))
     if n_lanes == 1 or len(ahead) < 2:
         for window in chain(ahead, windows):
@@ -98,11 +98,14 @@ def _load(window: Sequence[Array]) -> float:
     return sum(image.size for image in window) / _VALUES_UNDER_WAY
 
 
-def _windows(images: Iterable[Array], most: int, failures: list[Exception]) -> Iterator[list[Array]]:
+def _windows(backend: Backend, images: Iterable[Array], failures: list[Exception]) -> Iterator[list[Array]]:
+    """Copies of the images, whose source may use its buffer again."""
+    most = 1 if backend.kind == "cpu" else _WINDOW_IMAGES
     window: list[Array] = []
     try:
         for image in images:
-            window.append(image)
+            with backend.active():  # CuPy copies to the current device.
+                window.append(image.copy())
             if len(window) == most or _load(window) * _GPU_LANES >= 0.8:
                 yield window
                 window = []
