@@ -8,6 +8,7 @@ from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
 from gpuseg.backends.primitives.blur import blur
 from gpuseg.backends.primitives.felzenszwalb import partition
 from gpuseg.ops.arguments import as_image, real_number
+from gpuseg.ops.gaussian import half_gaussian
 from gpuseg.ops.planes import check_pixels, upload_planes
 
 MAX_SIGMA = 1000
@@ -79,12 +80,6 @@ def check_grid(
     )
 
 
-def half_gaussian(sigma: float) -> np.ndarray:
-    """The centre and one side of SciPy's Gaussian kernel, which ends at four sigma."""
-    weights = np.exp(-0.5 * (np.arange(int(4 * sigma + 0.5) + 1) / max(sigma, 0.1)) ** 2)
-    return (weights / (2 * weights.sum() - weights[0])).astype(np.float32)
-
-
 def segment_grid(
     backend: Backend,
     planes: Array,
@@ -94,16 +89,13 @@ def segment_grid(
 ) -> tuple[Array, Array]:
     """(B, C, H, W) planes -> (B, N, H, W) labels and (B, N) counts, for each sigma and within it each scale."""
     n_images, n_channels, height, width = planes.shape
-    smooth = blur(backend, planes, [half_gaussian(sigma) for sigma in sigmas]).reshape(
-        -1, n_channels, height, width
-    )
-    all_scales = np.tile(np.array(scales, np.float32), (len(smooth), 1))
+    smooth = blur(backend, planes, [half_gaussian(sigma) for sigma in sigmas])
+    all_scales = np.tile(np.array(scales, np.float32), (n_images * len(sigmas), 1))
+    min_sizes = np.repeat(np.broadcast_to(min_size, n_images), len(sigmas) * len(scales)).astype(np.int32)
     labels, counts = partition(
         backend,
-        smooth,
+        smooth.reshape(-1, n_channels, height, width),
         all_scales,
-        np.repeat(np.broadcast_to(min_size, n_images), len(sigmas) * len(scales))
-        .reshape(all_scales.shape)
-        .astype(np.int32),
+        min_sizes.reshape(all_scales.shape),
     )
     return labels.reshape(n_images, -1, height, width), counts.reshape(n_images, -1)

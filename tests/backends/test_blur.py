@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from gpuseg.backends.primitives.blur import blur
-from gpuseg.ops.felzenszwalb import half_gaussian
+from gpuseg.ops.gaussian import half_gaussian
 
 SIGMAS = (0, 0.4, 2.5)
 

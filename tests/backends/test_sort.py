@@ -19,6 +19,6 @@ def test_cuda_sort_is_stable(cuda, keys):
 
 
 def test_cpu_sort_is_stable(keys):
-    edges = cpu_sort.sort_edges(keys[0])
+    edges = cpu_sort.sort_edges(keys[0], np.arange(keys.shape[1], dtype=np.uint32))
     np.testing.assert_array_equal(edges & 0xFFFFFFFF, np.argsort(keys[0], kind="stable"))
     np.testing.assert_array_equal(edges >> 32, np.sort(keys[0]))

@@ -1,11 +1,14 @@
+from unittest import mock
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from skimage import data, measure, segmentation
 from sklearn.metrics import normalized_mutual_info_score
 
 import gpuseg
+from gpuseg.backends.cpu import felzenszwalb as cpu_felzenszwalb
 from gpuseg.backends.primitives.felzenszwalb import partition
 from tests.consensus_reference import photo, serial_felzenszwalb
 
@@ -50,6 +53,30 @@ def test_equals_the_serial_algorithm_with_ties(backend, shape, levels, scales, m
     assert_serial(
         backend, np.random.default_rng(levels).integers(0, levels, shape), scales, min_size, diagonals
     )
+
+
+@given(
+    shape=st.tuples(st.integers(2, 14), st.integers(1, 12), st.integers(1, 2)),
+    levels=st.sampled_from([1, 2, 3, 5, 200]),
+    scales=st.lists(st.sampled_from([0, 3e-45, 1e-9, 2, 6.5, 40, 900]), min_size=1, max_size=2),
+    min_size=st.integers(0, 30),
+    diagonals=st.booleans(),
+    rows=st.integers(1, 5),
+)
+@settings(max_examples=200)
+def test_strips_change_nothing(cpu, shape, levels, scales, min_size, diagonals, rows):
+    image = np.random.default_rng(min_size).integers(0, levels, shape)
+    with mock.patch.multiple(cpu_felzenszwalb, _STRIP_PIXELS=(1, 1), _STRIP_ROWS=rows):
+        assert_serial(cpu, image, scales, min_size, diagonals)
+
+
+def test_threads_change_nothing_around_holes_and_flat_areas():
+    image = data.astronaut()[:300, :400] / 255
+    image[90:210, :150] = 1
+    image[95:105, 100:300] = image[::7, ::9] = np.nan
+    alone, shared = (gpuseg.felzenszwalb(image, 100, device="cpu", threads=n) for n in (1, 3))
+    np.testing.assert_array_equal(alone, shared)
+    np.testing.assert_array_equal(alone < 0, np.isnan(image[..., 0]))
 
 
 @pytest.mark.parametrize("image", [data.chelsea(), data.camera()[::2, ::2], data.coffee()[::2, ::2] / 255])

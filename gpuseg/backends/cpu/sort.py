@@ -4,39 +4,42 @@ import numpy as np
 
 from gpuseg.backends.cpu.jit import jit
 
-_U = np.uint64
+_L = np.uint64
 
 
-def sort_edges(costs: np.ndarray) -> np.ndarray:
-    """uint32 costs -> uint64 ``cost << 32 | index``, in rising order."""
-    ordered, spare = np.empty(len(costs), _U), np.empty(len(costs), _U)
-    _radix_sort(costs, ordered, spare)
+def sort_edges(costs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """uint32 costs and numbers -> uint64 ``cost << 32 | number``, by rising cost and otherwise as given."""
+    ordered, spare = (
+        np.empty(len(costs), _L),
+        np.empty(len(costs), _L),
+    )  # NumPy asks for huge pages; Numba does not.
+    _radix_sort(costs, numbers, ordered, spare)
     return ordered
 
 
 @jit
-def _radix_sort(costs: np.ndarray, ordered: np.ndarray, spare: np.ndarray) -> None:
+def _radix_sort(costs: np.ndarray, numbers: np.ndarray, ordered: np.ndarray, spare: np.ndarray) -> None:
     low, middle, high = np.zeros(1024, np.uint32), np.zeros(1024, np.uint32), np.zeros(4096, np.uint32)
     for cost in costs:
-        low[_U(cost & 1023)] += 1
-        middle[_U(cost >> 10 & 1023)] += 1
-        high[_U(cost >> 20)] += 1
+        low[_L(cost & 1023)] += 1
+        middle[_L(cost >> 10 & 1023)] += 1
+        high[_L(cost >> 20)] += 1
     for places in (low, middle, high):
         total = 0
         for digit in range(len(places)):
             places[digit], total = total, total + places[digit]
     for i in range(len(costs)):
-        lowest = _U(costs[i] & 1023)
+        lowest = _L(costs[i] & 1023)
         place = low[lowest]
         low[lowest] = place + 1
-        ordered[place] = _U(costs[i]) << _U(32) | _U(i)
-    _scatter(ordered, middle, _U(42), spare)
-    _scatter(spare, high, _U(52), ordered)
+        ordered[place] = _L(costs[i]) << _L(32) | _L(numbers[i])
+    _scatter(ordered, middle, _L(42), spare)
+    _scatter(spare, high, _L(52), ordered)
 
 
 @jit
 def _scatter(items: np.ndarray, places: np.ndarray, shift: np.uint64, out: np.ndarray) -> None:
-    mask = _U(len(places) - 1)
+    mask = _L(len(places) - 1)
     for item in items:
         digit = item >> shift & mask
         place = places[digit]
