@@ -48,9 +48,10 @@ def in_byte_range(backend: Backend, samples: Array, shape: Shape) -> Array:
     if samples.dtype == np.uint8:
         return planes
     xp = backend.xp
-    flat, missing = planes.reshape(len(planes), -1), xp.isnan(planes.reshape(len(planes), -1))
-    low = backend.to_host(xp.where(missing, np.float32("inf"), flat).min(axis=1)).astype(float)
-    high = backend.to_host(xp.where(missing, np.float32("-inf"), flat).max(axis=1)).astype(float)
+    flat = planes.reshape(len(planes), -1)
+    missing, infinity = xp.isnan(flat), np.float32("inf")
+    ends = xp.where(missing, infinity, flat).min(axis=1), xp.where(missing, -infinity, flat).max(axis=1)
+    low, high = np.array(backend.borrow_all(*ends), float)
     stretched = ((low < 0) | (high > 255)) & (low < high)
     gains = np.where(stretched, 255 / np.where(stretched, high - low, 1), np.where(abs(high) <= 1, 255, 1))
     flat -= backend.to_device(np.where(stretched, low, 0), np.float32)[:, None]

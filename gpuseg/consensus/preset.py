@@ -35,7 +35,7 @@ class Preset(ABC):
 
     @abstractmethod
     def prepare(self, backend: Backend, samples: Array, shape: Shape) -> Array:
-        """(B, H, W, C) images from ``as_samples`` -> (B, C', h, w) float32 planes, NaN for no data."""
+        """(B, H, W, C) images from ``as_samples`` -> (B, C, h, w) float32 planes, NaN for no data."""
 
     @abstractmethod
     def run(

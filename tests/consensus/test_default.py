@@ -11,6 +11,7 @@ from sklearn.metrics import normalized_mutual_info_score
 
 import gpuseg
 from gpuseg.consensus.atoms import find_atoms
+from gpuseg.consensus.batch import segment_batch
 from gpuseg.consensus.default import basins, preset, scale
 from gpuseg.consensus.default.ensemble import build_ensemble
 from gpuseg.consensus.seeds import choose_seeds
@@ -218,6 +219,15 @@ def test_devices_agree_on_a_mixed_batch(cpu, cuda, monkeypatch):
         for name in ("labels", "boundaries", "confidence", "anmi", "max_regions"):
             np.testing.assert_array_equal(getattr(result, name), getattr(alone, name))
     np.testing.assert_array_equal(cuda.to_host(members_of(cuda, holed)), members_of(cpu, holed))
+
+
+def test_padding_does_not_change_images_of_many_bands(cpu):
+    images = [np.dstack([photo(*shape), photo(*shape, left=0)]) for shape in ((30, 41), (37, 30), (33, 33))]
+    images[2][..., 3:] = 7
+    for result, image in zip(
+        segment_batch(cpu, preset.DefaultPreset(None, None), images), images, strict=True
+    ):
+        np.testing.assert_array_equal(result.boundaries, segment(image).boundaries)
 
 
 def test_gpu_images_give_gpu_results(cuda):

@@ -3,32 +3,37 @@
 Only + - * / and sqrt touch the pixels, and sums are of whole numbers, so every device gives the same bits.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.blur import blur
 from gpuseg.backends.primitives.variation import STEPS_PER_UNIT, mean_and_spread
+from gpuseg.consensus.canvas import Shape
 from gpuseg.ops.gaussian import half_gaussian
 
 _F = np.float32
 _OUTLIER = 4  # Standard deviations; values beyond it, such as hot pixels, do not set the range.
 
 
-def opponent_planes(backend: Backend, planes: Array) -> Array:
-    """(B, C, h, w) float32 -> (B, 3, h, w). Three channels are taken for red, green and blue.
+def opponent_planes(backend: Backend, planes: Array, shapes: Sequence[Shape]) -> Array:
+    """(B, C, h, w) float32 images of ``shapes``, padded with NaN -> (B, 3, h, w).
 
-    Among any other number, the constant ones, such as an opaque alpha, are passed over.
+    Three channels are taken for red, green and blue. Among any other number, the constant ones, such as an opaque
+    alpha, are passed over.
     """
     xp = backend.xp
     if planes.shape[1] not in (1, 3):
         spans = _extremes(backend, planes.reshape(-1, planes[0, 0].size))[1]
         varying = backend.to_host(spans).reshape(planes.shape[:2]) > 0
         if (varying != varying[0]).any():
-            return xp.concatenate([opponent_planes(backend, image[None]) for image in planes])
+            singles = (opponent_planes(backend, planes[i : i + 1], [shape]) for i, shape in enumerate(shapes))
+            return xp.concatenate(list(singles))
         planes = planes.take(backend.to_device(np.flatnonzero(varying[0]).tolist() or [0]), axis=1)
     if planes.shape[1] in (1, 3):
         return _from_light(backend, _stretched(backend, planes))
-    return xp.stack([_from_bands(backend, bands) for bands in planes])
+    return xp.stack([_from_bands(backend, bands, shape) for bands, shape in zip(planes, shapes, strict=True)])
 
 
 def _from_light(backend: Backend, stretched: Array) -> Array:
@@ -58,12 +63,13 @@ def _stretched(backend: Backend, planes: Array) -> Array:
     return xp.minimum(xp.maximum((values - low) / (high - low), _F(-0.1)), _F(2)).reshape(planes.shape)
 
 
-def _from_bands(backend: Backend, bands: Array) -> Array:
+def _from_bands(backend: Backend, bands: Array, shape: Shape) -> Array:
     """(C, h, w) -> (3, h, w)."""
     bands = _stretched(backend, bands)
     bands -= mean_and_spread(backend, bands, 1)[0, :, None, None]
     planes = backend.xp.zeros((3, *bands.shape[1:]), _F)
-    for band, weights in zip(bands, backend.to_device(_projection(backend, bands), _F), strict=True):
+    projection = _projection(backend, backend.to_device(bands[:, : shape[0], : shape[1]]))
+    for band, weights in zip(bands, backend.to_device(projection, _F), strict=True):
         planes += weights[:, None, None] * band
     planes[0] += _F(50)
     return planes

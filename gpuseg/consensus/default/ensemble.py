@@ -12,6 +12,7 @@ from gpuseg.backends.primitives.felzenszwalb import partition
 from gpuseg.backends.primitives.merge import merge_regions
 from gpuseg.backends.primitives.regions import borders
 from gpuseg.consensus.connect import add_offsets
+from gpuseg.consensus.default.colour import opponent_planes
 from gpuseg.consensus.default.cues import CONTRAST_UNIT, find_cues
 from gpuseg.consensus.default.scale import Scale
 
@@ -28,7 +29,8 @@ _SPARE = (64, 0.001)  # The same in regions, so that there is something to cut i
 
 
 def build_ensemble(backend: Backend, planes: Array, scales: Sequence[Scale]) -> Array:
-    """(B, 3, h, w) opponent planes -> (B, N, h, w) int32 members, with -1 for no data."""
+    """(B, C, h, w) levels, padded with NaN -> (B, N, h, w) int32 members, with -1 for no data."""
+    planes = opponent_planes(backend, planes, [scale.working_shape for scale in scales])
     xp, cues = backend.xp, find_cues(backend, planes)
     n_images, _, height, width = planes.shape
     regions, starts = _oversegment(backend, planes, np.array([scale.grain for scale in scales]))

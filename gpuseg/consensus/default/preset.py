@@ -35,7 +35,7 @@ class DefaultPreset(Preset):
         return as_levels(backend, images)
 
     def prepare(self, backend: Backend, samples: Array, shape: Shape) -> Array:
-        return opponent_planes(backend, shrink(backend, samples, *shape))
+        return shrink(backend, samples, *shape)
 
     def run(
         self, backend: Backend, planes: Array, shapes: Sequence[Shape], to_gpu: bool
