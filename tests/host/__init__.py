@@ -51,7 +51,7 @@ def _library(stem):
 
 
 class HostDriver:
-    """Has the limits of a small card, and counts the launches of each kernel."""
+    """Has the limits of a small card, and counts each kernel's launches and the barriers in its longest blocks."""
 
     xp = arrays.ArrayModule()
     ordinal = 0
@@ -65,6 +65,7 @@ class HostDriver:
     def __init__(self):
         self.memory = 1 << 30
         self.launches = Counter()
+        self.barriers = Counter()
 
     def run(self, stem, name, grid, block, args, shared):
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
@@ -75,8 +76,9 @@ class HostDriver:
         traffic.note("kernels")
         with _LOCK:
             self.launches[f"{stem}.{name}"] += 1
-            shape = (ctypes.c_uint * 8)(*grid, *block, shared, self.launches[f"{stem}.{name}"] % 2)
+            shape = (ctypes.c_uint * 9)(*grid, *block, shared, self.launches[f"{stem}.{name}"] % 2, 0)
             outcome = getattr(_library(stem), f"run_{name}")(pointers, shape)
+            self.barriers[f"{stem}.{name}"] += shape[8]
         assert outcome == 0, f"{stem}.{name}: {_FAULTS[outcome]}"
         assert all(map(arrays.guards_intact, on_device)), f"{stem}.{name} wrote outside an array"
 

@@ -58,6 +58,7 @@ struct State {
     Fiber fibers[1024], *current;
     unsigned long long exchanged[32];
     int votes;
+    unsigned barriers;
     void (*kernel)(void**);
     void** arguments;
     alignas(64) unsigned char dynamic_shared[256 << 10];
@@ -145,11 +146,13 @@ inline Outcome run_block(int n_threads, bool backwards) {
             ++n_waiting;
         }
         if (n_waiting == 0) return FINISHED;
+        ++state->barriers;
     }
 }
 
 // `shape` is the grid's three extents, the block's three, the dynamic shared bytes and the starting direction.
-inline int run_grid(void (*kernel)(void**), void** arguments, const unsigned* shape) {
+// Its last entry takes the most barriers that a block passed.
+inline int run_grid(void (*kernel)(void**), void** arguments, unsigned* shape) {
     if (!state) state = static_cast<State*>(aligned_alloc(64, sizeof(State)));
     state->kernel = kernel;
     state->arguments = arguments;
@@ -161,7 +164,9 @@ inline int run_grid(void (*kernel)(void**), void** arguments, const unsigned* sh
         state->block_index = {b % shape[0], b / shape[0] % shape[1], b / (shape[0] * shape[1])};
         memset(__bss_start, POISON, _end - __bss_start);
         memset(state->dynamic_shared, POISON, shared_bytes + GUARD_BYTES);
+        state->barriers = 0;
         if (run_block(shape[3] * shape[4] * shape[5], (b + shape[7]) & 1) == DEADLOCK) return DEADLOCK;
+        if (state->barriers > shape[8]) shape[8] = state->barriers;
         for (size_t j = 0; j < GUARD_BYTES; ++j)
             if (state->dynamic_shared[shared_bytes + j] != POISON) return SHARED_OVERRUN;
     }
@@ -190,7 +195,7 @@ inline void apply(void (*kernel)(Parameters...), void** arguments) {
 }  // namespace host
 
 #define HOST_ENTRY(name)                                                                                    \
-    extern "C" __attribute__((visibility("default"))) int run_##name(void** arguments, const unsigned* shape) { \
+    extern "C" __attribute__((visibility("default"))) int run_##name(void** arguments, unsigned* shape) {   \
         const host::FlushDenormals as_cupy_does;                                                            \
         return host::run_grid([](void** given) { host::apply(name, given); }, arguments, shape);           \
     }
