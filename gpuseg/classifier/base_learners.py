@@ -5,12 +5,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuseg.backends import Backend
+from gpuseg.backends import Backend, resolve
 from gpuseg.backends.forest import Forest
 from gpuseg.backends.primitives.svm import RbfMachine, prepare_rbf, rbf_scores
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier.boosters import export_lightgbm, fit_lightgbm
-from gpuseg.classifier.extraction import one_thread
 from gpuseg.classifier.features import Field
 from gpuseg.classifier.folds import Fold
 from gpuseg.classifier.placement import CPU, Placement
@@ -23,6 +22,7 @@ R = TypeVar("R")
 _HELD_OUT_SAMPLES = 60_000
 _COARSER = 0.7  # Each halving of a feature's resolution discounts its splits, which keeps borders sharp.
 _FEW_SAMPLES = 25_000
+_BIN_SAMPLES = 20_000  # LightGBM sorts this many samples to choose its bins.
 _DRIFT = 2.0
 _DRIFT_IMAGES = 32
 
@@ -42,7 +42,8 @@ class BaseLearners:
         self.backend, self.placement, self.samples, self.seed = backend, placement, samples, seed
         self.n_classes = len(samples.weights)
         self._traits = traits
-        self._parts = [np.arange(len(samples.labels)), *(fold.train for fold in folds)]
+        parts = [np.arange(len(samples.labels)), *(fold.train for fold in folds)]
+        self._tables = backend.map(lambda part: self._table(*part), enumerate(parts))
         # Samples come in a fair order, so the first ones of each fold serve where fewer are enough.
         self._held = [fold.held_out[: _HELD_OUT_SAMPLES // len(folds)] for fold in folds]
         self.labels = samples.labels[np.concatenate([np.arange(0), *self._held])]
@@ -51,10 +52,23 @@ class BaseLearners:
 
     def lightgbm(self, settings: dict[str, Any], final: bool = True) -> tuple[list[Forest], list[np.ndarray]]:
         """The trees, and the gain that they owe to each feature."""
-        parts, where = range(not final, len(self._parts)), self.placement.lightgbm
+        from lightgbm.basic import LightGBMError
+
+        try:
+            return self._lightgbm(settings, final)
+        except LightGBMError:
+            if self.placement.lightgbm == CPU:
+                raise
+        # LightGBM's GPU learners fail their own checks on some data that its CPU learner takes.
+        self.placement = self.placement._replace(lightgbm=CPU)
+        return self._lightgbm(settings, final)
+
+    def _lightgbm(self, settings: dict[str, Any], final: bool) -> tuple[list[Forest], list[np.ndarray]]:
+        parts, where = range(not final, len(self._tables)), self.placement.lightgbm
         options: dict[str, Any] = settings | {
             "seed": self.seed,
             "num_threads": max(self.backend.threads // len(parts), 1),
+            "bin_construct_sample_cnt": _BIN_SAMPLES,
             "feature_contri": [_COARSER**trait.level for trait in self._traits],
             "max_bin_by_feature": [255 if trait.is_intensity else 63 for trait in self._traits],
         }
@@ -64,7 +78,7 @@ class BaseLearners:
             options.update(rounds=3 * options["rounds"], learning_rate=settings["learning_rate"] / 2)
 
         def fit(part: int) -> tuple[Forest, np.ndarray]:
-            booster = fit_lightgbm(*self._table(part), self.n_classes, options, where)
+            booster = fit_lightgbm(*self._tables[part], self.n_classes, options, where)
             return export_lightgbm(booster), booster.feature_importance("gain")
 
         results = self.map(where, fit, parts)
@@ -78,9 +92,9 @@ class BaseLearners:
             gain = gains[part] + 1e-3 * gains[part].mean() + 1e-30
             relevance = gain**0.125
             relevance[np.argsort(-gain, kind="stable")[settings["features"] :]] = 0
-            return fit_svm(*self._table(part), self.n_classes, relevance, settings, where)
+            return fit_svm(*self._tables[part], self.n_classes, relevance, settings, where)
 
-        return self.map(where, fit, range(not final, len(self._parts)))
+        return self.map(where, fit, range(not final, len(self._tables)))
 
     def held_out(self, learners: Sequence[Forest | RbfMachine]) -> np.ndarray:
         """(n_classes, n): the scores that each fold's learner gives the samples that it did not see."""
@@ -100,11 +114,12 @@ class BaseLearners:
         return backend.to_host(scores)
 
     def map(self, where: str, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Side by side on the CPU; one after another on a GPU, where the calling thread has the device."""
-        return (self.backend if where == CPU else one_thread(self.backend)).map(function, items)
+        """``function`` of each item, for a learner that trains at ``where``."""
+        device = resolve(CPU, self.backend.threads) if where == CPU else self.backend
+        return device.share(lambda _, item: function(item), items)
 
-    def _table(self, part: int) -> tuple[np.ndarray, np.ndarray]:
-        chosen = self.samples.take(self._parts[part])
+    def _table(self, part: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self.samples.take(rows)
         add_drift(chosen, np.random.default_rng([self.seed, part]))
         return chosen.features, chosen.labels
 

@@ -1,6 +1,7 @@
 """Training LightGBM and XGBoost, and turning their trees into plain arrays."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -37,49 +38,56 @@ def fit_xgboost(
 
 def export_lightgbm(booster: Any) -> Forest:
     """The trees of a numerical model, for finite inputs. A binary model scores class 1 against 0."""
-    trees = []
-    for text in booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]:
-        lines = dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
-        feature, exact, left, right, leaves = (
-            np.array(lines[key].split(), np.float64)
-            for key in ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
-        )
-        # LightGBM compares doubles, so a float32 threshold must be rounded down. Leaf i is named ~i.
-        with np.errstate(over="ignore"):
-            threshold = exact.astype(np.float32)
-        threshold = np.where(threshold > exact, np.nextafter(threshold, np.float32(-np.inf)), threshold)
-        left, right = (np.where(child < 0, len(feature) - 1 - child, child) for child in (left, right))
-        splits = [np.append(array, np.full(len(leaves), -1)) for array in (feature, threshold, left, right)]
-        trees.append((*splits, np.append(np.zeros(len(feature)), leaves)))
+    text = booster.model_to_string().partition("end of trees")[0]
+
+    def numbers(key: str) -> np.ndarray:
+        return np.array(" ".join(re.findall(f"\n{key}=(.*)", text)).split(), np.float64)
+
+    # Each tree lists its splits and then its leaves, and names leaf i as the child ~i.
+    n_splits = numbers("num_leaves").astype(np.int64) - 1
+    splits = np.repeat(np.tile([True, False], len(n_splits)), np.add.outer(n_splits, [0, 1]).ravel())
+    feature, threshold, left, right, value = np.full((5, len(splits)), -1.0)
+    feature[splits], value[~splits] = numbers("split_feature"), numbers("leaf_value")
+    for children, child in ((left, numbers("left_child")), (right, numbers("right_child"))):
+        children[splits] = np.where(child < 0, np.repeat(n_splits, n_splits) - 1 - child, child)
+    # LightGBM compares doubles, so a float32 threshold must be rounded down.
+    exact = numbers("threshold")
+    with np.errstate(over="ignore"):
+        nearest = exact.astype(np.float32)
+    threshold[splits] = np.where(nearest > exact, _just_below(nearest), nearest)
     per_round = booster.num_model_per_iteration()
-    classes = np.arange(len(trees)) % per_round + (per_round == 1)
-    return _join(trees, classes, max(per_round, 2))
+    classes = np.arange(len(n_splits)) % per_round + (per_round == 1)
+    return _forest((feature, threshold, left, right, value), 2 * n_splits + 1, classes, max(per_round, 2))
 
 
 def export_xgboost(booster: Any) -> Forest:
     """The trees of a multi-class model without its base score, which a base margin replaces."""
     learner = json.loads(booster.save_raw("json"))["learner"]
     model = learner["gradient_booster"]["model"]
-    trees = []
-    for tree in model["trees"]:
-        # A leaf keeps its value as its condition. XGBoost goes left only strictly below it.
-        conditions = np.array(tree["split_conditions"], np.float32)
-        threshold = np.nextafter(conditions, np.float32(-np.inf))
-        trees.append(
-            (tree["split_indices"], threshold, tree["left_children"], tree["right_children"], conditions)
-        )
-    return _join(trees, np.array(model["tree_info"]), int(learner["learner_model_param"]["num_class"]))
+    feature, conditions, left, right = (
+        np.concatenate([tree[key] for tree in model["trees"]])
+        for key in ("split_indices", "split_conditions", "left_children", "right_children")
+    )
+    # A leaf keeps its value as its condition. XGBoost goes left only strictly below it.
+    nodes = (feature, _just_below(conditions.astype(np.float32)), left, right, conditions)
+    sizes = np.array([len(tree["left_children"]) for tree in model["trees"]])
+    return _forest(
+        nodes, sizes, np.array(model["tree_info"]), int(learner["learner_model_param"]["num_class"])
+    )
 
 
 def no_trees(n_classes: int) -> Forest:
     return Forest._make([*[np.zeros(0, np.int32)] * 7, np.zeros(n_classes, np.float32)])
 
 
-def _join(trees: list[tuple], classes: np.ndarray, n_classes: int) -> Forest:
-    """One forest from (feature, threshold, left, right, value) arrays that are numbered tree by tree."""
-    sizes = [len(tree[0]) for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]])
-    feature, threshold, left, right, value = map(np.concatenate, zip(*trees, strict=True))
+def _just_below(values: np.ndarray) -> np.ndarray:
+    return np.nextafter(values, np.float32(-np.inf))
+
+
+def _forest(nodes: tuple[np.ndarray, ...], sizes: np.ndarray, classes: np.ndarray, n_classes: int) -> Forest:
+    """From the features, thresholds, children and values of trees that each number their nodes from 0."""
+    feature, threshold, left, right, value = nodes
+    roots = np.cumsum(sizes) - sizes
     splits, shift = left >= 0, np.repeat(roots, sizes)
     return Forest(
         np.where(splits, feature, 0).astype(np.int32),

@@ -13,11 +13,17 @@ def probabilities(scores: np.ndarray) -> np.ndarray:
 
 def class_iou(labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each class's IoU, when a sample of class k stands for ``weights[k]`` pixels; NaN if it has none."""
-    n_classes = len(weights)
-    truth = np.bincount(labels, minlength=n_classes) * weights
-    hits = np.bincount(labels[labels == predicted], minlength=n_classes) * weights
-    union = truth + np.bincount(predicted, weights[labels], n_classes) - hits
-    return np.divide(hits, union, out=np.full(n_classes, np.nan), where=truth > 0)
+    return _iou(_confusion(labels, predicted, len(weights)), weights)
+
+
+def _confusion(labels: np.ndarray, predicted: np.ndarray, n_classes: int) -> np.ndarray:
+    return np.bincount(labels * n_classes + predicted, minlength=n_classes**2).reshape(n_classes, -1)
+
+
+def _iou(confusion: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    truth, hits = confusion.sum(axis=1) * weights, confusion.diagonal() * weights
+    union = truth + weights @ confusion - hits
+    return np.divide(hits, union, out=np.full(len(weights), np.nan), where=truth > 0)
 
 
 def mean_iou(labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
@@ -47,12 +53,22 @@ def fit_offsets(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, cos
     """
     start = 0.75 * (np.log(weights) - np.log(weights).mean())
     offsets = start.copy()
+    present = np.flatnonzero(np.bincount(labels))
+    predicted = (scores + offsets[:, None].astype(np.float32)).argmax(axis=0)
+    confusion = _confusion(labels, predicted, len(weights))
     for step in (0.4, 0.2, 0.1) if len(weights) <= 16 else (0.3,):
-        for label in np.unique(labels):
+        for label in present:
+            trials = offsets[label] + step * np.array([0, -1, 1, -2, 2])
             others = scores + offsets[:, None].astype(np.float32)
             others[label] = -np.inf
-            rival, lead = others.argmax(axis=0), others.max(axis=0) - scores[label]
-            trials = offsets[label] + step * np.array([0, -1, 1, -2, 2])
-            gains = [mean_iou(labels, np.where(trial > lead, label, rival), weights) for trial in trials]
-            offsets[label] = trials[np.argmax(gains - cost * np.square(trials - start[label]))]
+            lead = others.max(axis=0) - scores[label]
+            # Only the samples in which another class leads by about the offset can change.
+            close = np.flatnonzero((lead >= trials.min()) & (lead < trials.max()))
+            truth, rival = labels[close], others[:, close].argmax(axis=0)
+            outcomes = np.where(trials[:, None] > lead[close], label, rival)
+            settled = confusion - _confusion(truth, predicted[close], len(weights))
+            confusions = [settled + _confusion(truth, outcome, len(weights)) for outcome in outcomes]
+            gains = [_iou(each, weights)[present].mean() for each in confusions]
+            best = np.argmax(gains - cost * np.square(trials - start[label]))
+            offsets[label], predicted[close], confusion = trials[best], outcomes[best], confusions[best]
     return offsets

@@ -18,14 +18,10 @@ def diagnose(backend: Backend) -> list[str]:
         try:
             versions[title] = importlib.import_module(module).__version__
         except (ImportError, OSError, ValueError, AttributeError) as error:
+            openmp = "; it also needs the system's OpenMP library (libgomp1, libomp)"
             broken.append(
-                f"{title} cannot be imported ({_gist(error)}): training needs it, "
-                f"prediction does not. Mend: pip install --force-reinstall {title.lower()}"
-                + (
-                    "; it also needs the system's OpenMP library (libgomp1, libomp)"
-                    if "omp" in str(error)
-                    else ""
-                )
+                f"{title} cannot be imported ({_gist(error)}): training needs it, prediction does not. "
+                f"Mend: pip install --force-reinstall {title.lower()}{openmp if 'omp' in str(error) else ''}"
             )
     if broken:
         return lines + broken
@@ -46,7 +42,7 @@ def diagnose(backend: Backend) -> list[str]:
             "--force-reinstall --no-binary lightgbm --config-settings=cmake.define.USE_CUDA=ON lightgbm"
         )
     if placement.svm == CPU:
-        lines.append(f"{cuml_problem()}. For the GPU: install gpuseg's extra cuml-cu{cuda[0]}")
+        lines.append(f"{cuml_problem(backend)}. For the GPU: install gpuseg's extra cuml-cu{cuda[0]}")
     return lines + _xgboost_build(cuda, placement.xgboost)
 
 

@@ -4,7 +4,6 @@ A set has two stages. ``context`` sees a window with a wide halo, and keeps what
 ``detail`` sees a small block with a narrow margin, and runs just before the block is classified.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.multiscale import energies, extremes, probe, slopes, smooth
 from gpuseg.classifier.planes import HALVING, MAX_BANDS, count_bands, enlarge, mix_bands
+from gpuseg.ops.gaussian import gaussian_taps
 
 ALIGNMENT = 32
 """Windows start at multiples of this, so that their coarse grids are those of the whole image."""
@@ -39,10 +39,8 @@ class FeatureSet(NamedTuple):
     halo: int
 
 
-@functools.cache
 def _gaussian(sigma: float, radius: int) -> tuple[float, ...]:
-    taps = [math.exp(-0.5 * (k / sigma) ** 2) for k in range(radius + 1)]
-    return tuple(round(tap / (2 * sum(taps) - 1), 7) for tap in taps)
+    return tuple(gaussian_taps(sigma, radius).round(7).tolist())
 
 
 _SIGMA_HALF, _SIGMA_1, _SIGMA_2 = _gaussian(0.6, 2), _gaussian(1, 3), _gaussian(2, 5)

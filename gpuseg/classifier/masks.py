@@ -49,7 +49,7 @@ class MaskReader:
             piece = mask[box.slices].get() if on_gpu(mask) else mask[box.slices]
             if piece.dtype.kind == "f":
                 piece = np.where(np.isfinite(piece), piece, UNLABELLED)
-            found = _tally(piece)
+            found = tally(piece)
             for value in found:
                 if value >= 0 and value not in (self.ignore or ()) and (value % 1 or value > _LARGEST):
                     raise ValueError(
@@ -87,7 +87,7 @@ class MaskReader:
         here = labels[:-1, :-1]
         right, below = labels[:-1, 1:], labels[1:, :-1]
         self._on_edges.update(
-            _tally(here[((here != right) & (right >= 0)) | ((here != below) & (below >= 0))])
+            tally(here[((here != right) & (right >= 0)) | ((here != below) & (below >= 0))])
         )
 
     def _refuse_unstated_scribbles(self, counts: Counter[int], subject: str) -> None:
@@ -99,7 +99,7 @@ class MaskReader:
             )
 
 
-def _tally(values: np.ndarray) -> dict[Any, int]:
+def tally(values: np.ndarray) -> dict[Any, int]:
     """How often each value occurs. Masks have long runs, so only the start of each is sorted."""
     flat = values.ravel()
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]])[: len(flat)])

@@ -24,24 +24,20 @@ class Placement(NamedTuple):
     xgboost: str = CPU
 
 
-@functools.cache
-def _place(name: str) -> Placement:
-    if name == CPU:
-        return Placement()
-    return Placement(_place_lightgbm(name), name if cuml_problem() is None else CPU, _place_xgboost(name))
-
-
 def place(backend: Backend) -> Placement:
-    """Found by a tiny fit with each library, since builds differ and none says beforehand what will work."""
+    """The boosters are placed by a tiny fit, since builds differ and none says beforehand what will work."""
+    if backend.kind == "cpu":
+        return Placement()
     with backend.active():
-        return _place(backend.name)
+        svm = CPU if cuml_problem(backend) else backend.name
+        return Placement(_place_lightgbm(backend.name), svm, _place_xgboost(backend.name))
 
 
 def lightgbm_options(where: str) -> dict[str, Any]:
     if where == CPU:
         return {"deterministic": True, "force_col_wise": True}
     if where == "opencl":
-        return {"device_type": "gpu"}
+        return {"device_type": "gpu", "gpu_use_dp": True}  # Sums in double precision, as on the CPU.
     return {"device_type": "cuda", "gpu_device_id": int(where.partition(":")[2])}
 
 
@@ -50,14 +46,18 @@ def xgboost_device(booster: Any) -> str:
     return json.loads(booster.save_config())["learner"]["generic_param"]["device"]
 
 
-def cuml_problem() -> str | None:
+def cuml_problem(backend: Backend) -> str | None:
     """Why cuML's SVM cannot be used, or None if it can."""
     if importlib.util.find_spec("cuml") is None:
         return "cuML is not installed"
+    # Importing cuML takes away CuPy's memory pool, and every later array would wait for the driver.
+    allocator = backend.xp.cuda.get_allocator()
     try:
         importlib.import_module("cuml.svm")
     except (ImportError, OSError, RuntimeError) as error:
         return f"cuML cannot be imported ({error})"
+    finally:
+        backend.xp.cuda.set_allocator(allocator)
     return None
 
 
@@ -79,6 +79,7 @@ def _stderr_silenced() -> Iterator[None]:
         os.close(saved)
 
 
+@functools.cache
 def _place_lightgbm(name: str) -> str:
     import lightgbm
 
@@ -90,6 +91,7 @@ def _place_lightgbm(name: str) -> str:
     return CPU
 
 
+@functools.cache
 def _place_xgboost(name: str) -> str:
     import xgboost
 

@@ -15,7 +15,7 @@ from gpuseg.classifier.boxes import Box
 from gpuseg.classifier.extraction import Block, Extractor
 from gpuseg.classifier.features import FeatureSet
 from gpuseg.classifier.forms import Batch, Form, extend_form
-from gpuseg.classifier.masks import UNLABELLED, MaskReader
+from gpuseg.classifier.masks import UNLABELLED, MaskReader, tally
 from gpuseg.classifier.planes import measure_scaling
 
 N_SAMPLES = 120_000
@@ -67,8 +67,9 @@ class _Reservoir:
         where = np.flatnonzero(labels != UNLABELLED)
         values = labels.ravel()[where]
         keys = random.random(len(where))
-        classes, counts = np.unique(values, return_counts=True)
-        self.counts.update(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
+        found = tally(values)
+        self.counts.update(found)
+        classes = np.array(list(found), np.int32)
         accepted = np.flatnonzero(keys < self._limits(classes)[np.searchsorted(classes, values)])
         points = np.empty(len(accepted), _POINT)
         rows, columns = np.divmod(where[accepted], labels.shape[1])

@@ -15,7 +15,12 @@ from gpuseg.classifier.placement import CPU
 
 _LIBRARY_SAMPLES = 1500
 _REFIT_SAMPLES = 50_000
-_NEWTON_STEPS = 5
+_COLD_SAMPLES = 2000
+_NEWTON_STEPS = 6
+_SETTLED = 0.01  # A step that promised less than this share of the loss is the last.
+_STEP_SHARES = (1, 0.5, 0.25, 0.1, 0)
+_CHUNK = 1024  # Samples whose kernel values stay in the cache.
+_FLOOR = -40  # Of exponents: smaller ones add nothing, and lead to slow subnormal numbers.
 _JITTER = 1e-3  # Keeps the weights small enough to be summed in float32.
 
 
@@ -28,7 +33,8 @@ def fit_svm(
     where: str,
 ) -> RbfMachine:
     """``relevance`` weighs each standardised feature, and 0 drops it. Samples come in a fair order."""
-    features, labels = features[:_REFIT_SAMPLES], labels[:_REFIT_SAMPLES]
+    kept = _leading(labels, _REFIT_SAMPLES)
+    features, labels = features[kept], labels[kept]
     center, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
     varies = spread > 1e-6 * np.abs(center) + 1e-9
     relevance = np.where(varies, relevance, 0)
@@ -38,15 +44,21 @@ def fit_svm(
     points = (features[:, used] - center[used]) * scale[used]
 
     gamma, cost = settings["gamma"], settings["C"]
-    head = slice(_LIBRARY_SAMPLES)
+    head = _leading(labels, _LIBRARY_SAMPLES)
     support = support_indices(points[head], labels[head], gamma, cost, where)
-    merged = _merge(points[support].astype(np.float64), settings["vectors"])
+    merged = _merge(points[head[support]].astype(np.float64), settings["vectors"])
     solution = _refit(points, labels, n_classes, merged, gamma, cost)
     vectors = np.zeros((len(merged), len(scale)), np.float32)
     vectors[:, used] = merged
     return RbfMachine(
         vectors, solution[:-1].astype(np.float32), solution[-1].astype(np.float32), gamma, center, scale
     )
+
+
+def _leading(labels: np.ndarray, count: int) -> np.ndarray:
+    """The first ``count`` samples, and the first of each class that is too rare to be among them."""
+    firsts = np.unique(labels, return_index=True)[1]
+    return np.append(np.arange(min(count, len(labels))), firsts[firsts >= count])
 
 
 def support_indices(
@@ -56,16 +68,17 @@ def support_indices(
     if where == CPU:
         from sklearn.svm import SVC
 
-        options = {"random_state": 0}
+        # The classes share one kernel matrix, which libsvm would fill again for each, and without BLAS.
+        inputs = _kernel(points, points, gamma).astype(np.float64)
+        options: dict[str, Any] = {"kernel": "precomputed", "random_state": 0}
     else:
         from cuml.svm import SVC
 
-        options = {"output_type": "numpy"}  # type: ignore[dict-item]
+        inputs, options = points, {"kernel": "rbf", "gamma": gamma, "output_type": "numpy"}
+    present = np.unique(labels)
     found = [
-        SVC(kernel="rbf", C=cost, gamma=gamma, **options)
-        .fit(points, (labels == label).astype(np.float32))
-        .support_
-        for label in np.unique(labels)[int(len(np.unique(labels)) == 2) :]
+        SVC(C=cost, **options).fit(inputs, (labels == label).astype(np.float32)).support_
+        for label in (present[1:] if len(present) == 2 else present)
     ]
     return np.unique(np.concatenate(found))
 
@@ -75,6 +88,12 @@ def _distances(points: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     squares += np.square(points).sum(axis=1)[:, None]
     squares += np.square(vectors).sum(axis=1)
     return np.maximum(squares, 0, out=squares)
+
+
+def _kernel(points: np.ndarray, vectors: np.ndarray, gamma: float) -> np.ndarray:
+    exponents = _distances(points, vectors)
+    exponents *= -gamma
+    return np.exp(np.maximum(exponents, _FLOOR, out=exponents), out=exponents)
 
 
 def _merge(vectors: np.ndarray, budget: int) -> np.ndarray:
@@ -91,41 +110,60 @@ def _refit(
     points: np.ndarray, labels: np.ndarray, n_classes: int, vectors: np.ndarray, gamma: float, cost: float
 ) -> np.ndarray:
     """(n_vectors + 1, n_classes): the weights, then the bias."""
-    design = np.ones((len(points), len(vectors) + 1))
-    for first in range(0, len(points), 2048):
-        rows = slice(first, first + 2048)
-        design[rows, :-1] = np.exp(-gamma * _distances(points[rows].astype(np.float64), vectors))
-    penalty = np.pad(np.exp(-gamma * _distances(vectors, vectors)), (0, 1)) + _JITTER * np.eye(
-        len(vectors) + 1
-    )
+    design = np.ones((len(points), len(vectors) + 1), np.float32)
+    for first in range(0, len(points), _CHUNK):
+        rows = slice(first, first + _CHUNK)
+        design[rows, :-1] = _kernel(points[rows], vectors.astype(np.float32), gamma)
+    penalty = np.pad(_kernel(vectors, vectors, gamma), (0, 1)) + _JITTER * np.eye(len(vectors) + 1)
     penalty /= 2 * cost
-    system = design.T @ design + penalty
-    targets = (np.where(labels == label, 1.0, -1.0) for label in range(n_classes))
+
+    def against_the_rest(label: int) -> np.ndarray:
+        return _newton(design, np.where(labels == label, 1.0, -1.0), penalty)
+
     if n_classes == 2:
-        return _newton(design, next(targets), system, penalty)[:, None] * (1, -1)
-    return np.stack([_newton(design, signs, system, penalty) for signs in targets], axis=1)
+        return against_the_rest(0)[:, None] * (1, -1)
+    return np.stack([against_the_rest(label) for label in range(n_classes)], axis=1)
 
 
-def _newton(design: np.ndarray, signs: np.ndarray, system: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """Minimise the squared hinge loss plus ``w' penalty w``. ``system`` has every sample active."""
+def _newton(design: np.ndarray, signs: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    """The weights ``w`` with the least squared hinge loss plus ``w' penalty w``."""
+
+    def margins_of(weights: np.ndarray) -> np.ndarray:
+        return signs * (design @ weights.astype(design.dtype))
 
     def loss(weights: np.ndarray, margins: np.ndarray) -> float:
         return np.square(np.maximum(1 - margins, 0)).sum() + weights @ penalty @ weights
 
-    weights = np.linalg.solve(system, signs @ design)
-    margins = signs * (design @ weights)
-    active = np.ones(len(signs), bool)
+    # Only samples inside the margin cost time, and a start from a quarter of all leaves few there.
+    few = len(signs) // 4
+    cold = len(signs) <= _COLD_SAMPLES
+    weights = np.zeros(len(penalty)) if cold else _newton(design[:few], signs[:few], penalty / 4)
+    margins, active = margins_of(weights), np.zeros(len(signs), bool)
+    moments = _moments(design, signs, active)
     for _ in range(_NEWTON_STEPS):
         before, active = active, margins < 1
-        joined, left = design[active & ~before], before & ~active
-        if left.sum() + len(joined) < active.sum():
-            gone = design[left]
-            system = system + joined.T @ joined - gone.T @ gone
+        if (active != before).sum() < active.sum():
+            moments += _moments(design, signs, active & ~before)
+            moments -= _moments(design, signs, before & ~active)
         else:
-            rows = design[active]
-            system = rows.T @ rows + penalty
-        step = np.linalg.solve(system, (signs * active) @ design) - weights
-        change = signs * (design @ step)
-        share = min((1, 0.5, 0.25, 0.1, 0), key=lambda s: loss(weights + s * step, margins + s * change))
+            moments = _moments(design, signs, active)
+        system = moments[:-1] + penalty
+        step = np.linalg.solve(system, moments[-1]) - weights
+        change = margins_of(step)
+        share = min(_STEP_SHARES, key=lambda s: loss(weights + s * step, margins + s * change))
         weights, margins = weights + share * step, margins + share * change
+        if not share or step @ system @ step < _SETTLED * loss(weights, margins):
+            break
     return weights
+
+
+def _moments(design: np.ndarray, signs: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """``design.T @ design`` with ``signs @ design`` below it: of the ``chosen`` samples, and in float64."""
+    width, samples = design.shape[1], np.flatnonzero(chosen)
+    moments = np.zeros((width + 1, width))
+    for first in range(0, len(samples), _CHUNK):
+        some = samples[first : first + _CHUNK]
+        rows = design[some].astype(np.float64)
+        moments[:-1] += rows.T @ rows
+        moments[-1] += signs[some] @ rows
+    return moments

@@ -44,11 +44,10 @@ def train(
             )
         folds = make_folds(found.samples, random)
         traits = found.extractor.traits(backend)
-        learners = BaseLearners(
-            backend, place(backend), found.samples, traits, folds.folds, int(random.integers(2**31 - 1))
-        )
+        placement, learner_seed = place(backend), int(random.integers(2**31 - 1))
         # BLAS rounds differently with its number of threads, so the folds are what runs side by side.
         with threadpool_limits(1, "blas"):
+            learners = BaseLearners(backend, placement, found.samples, traits, folds.folds, learner_seed)
             trained = train_stack(learners, PRESETS[preset], tune, found.labelled_share < _SCRIBBLES)
     report = make_report(
         found, folds, trained, preset=preset, tuned=tune, colours=colours, device=backend.name

@@ -78,17 +78,31 @@ def test_the_reduced_svm_is_as_good_as_the_full_one(n_classes):
     assert accuracy > full.score(features[1000:, :2], labels[1000:]) - 0.015
 
 
-def test_newton_finds_the_optimum_of_the_squared_hinge():
-    features, _ = table(2)
-    design, signs = (
-        features.astype(np.float64),
-        np.sign(features[:, 0] + features[:, 2] + 2 * table(2, 1800)[0][900:, 3]),
+@pytest.mark.parametrize("n", [900, 9000])
+def test_newton_finds_the_optimum_of_the_squared_hinge(n):
+    design, noise = np.split(table(2, 2 * n)[0], 2)
+    signs = np.sign(design[:, 0] + design[:, 2] + 2 * noise[:, 3])
+    expected = LinearSVC(fit_intercept=False, tol=1e-9).fit(design, signs).coef_[0]
+    # It stops a step short of the last digits.
+    np.testing.assert_allclose(svm._newton(design, signs, np.eye(5) / 2), expected, atol=5e-4)
+
+
+def test_the_svm_takes_a_class_that_is_too_rare_to_be_among_the_first_samples():
+    features, labels = table(2, 3000)[0], np.zeros(3000, int)
+    features[2000::200], labels[2000::200] = 5, 1
+    machine = svm.fit_svm(features, labels, 2, np.ones(5), {"gamma": 0.3, "C": 3.0, "vectors": 32}, "cpu")
+    np.testing.assert_array_equal(decide(machine, features).argmax(axis=1), labels)
+
+
+def test_importing_cuml_leaves_cupy_its_allocator(monkeypatch):
+    allocators = ["pool"]
+    cuda = SimpleNamespace(get_allocator=lambda: allocators[-1], set_allocator=allocators.append)
+    cuml = SimpleNamespace(
+        import_module=lambda name: allocators.append("rmm"), util=SimpleNamespace(find_spec=str)
     )
-    penalty = np.eye(5) / 2
-    weights = svm._newton(design, signs, design.T @ design + penalty, penalty)
-    np.testing.assert_allclose(
-        weights, LinearSVC(fit_intercept=False, tol=1e-9).fit(design, signs).coef_[0], atol=1e-4
-    )
+    monkeypatch.setattr(placement, "importlib", cuml)
+    assert placement.cuml_problem(SimpleNamespace(xp=SimpleNamespace(cuda=cuda))) is None
+    assert allocators == ["pool", "rmm", "pool"]
 
 
 def test_cuml_is_asked_only_for_binary_fits_with_a_numeric_gamma(monkeypatch):
@@ -124,8 +138,8 @@ def test_calibration_trusts_the_informed_learner_and_undoes_a_bias():
 
 
 def test_placement_tells_the_truth_about_a_missing_gpu(learners, capfd):
-    assert placement._place("cuda:99").lightgbm in ("cpu", "opencl")
-    assert placement._place("cuda:99").xgboost != "cuda:99"
+    assert placement._place_lightgbm("cuda:99") in ("cpu", "opencl")
+    assert placement._place_xgboost("cuda:99") != "cuda:99"
     assert "Fatal" not in capfd.readouterr().err
 
 

@@ -5,8 +5,9 @@ import pytest
 from sklearn.base import clone, is_classifier
 
 from gpuseg import PixelClassifier
-from gpuseg.classifier import presets
+from gpuseg.classifier import base_learners, presets, training
 from gpuseg.classifier.model import LEARNERS
+from gpuseg.classifier.placement import Placement
 from gpuseg.classifier.report import format_report
 from tests.classifier.scenes import halves, scene
 
@@ -44,6 +45,29 @@ def test_training_on_a_cuda_backend(quick, cuda):
     model = fit(IMAGES, MASKS, device=cuda)
     assert model.report_["features_device"] == cuda.name
     assert (model.set_params(device="cpu").predict(NEW_IMAGE) == NEW_MASK).mean() > 0.85
+
+
+@pytest.mark.parametrize("cuda", ["gpu"], indirect=True)
+def test_a_model_trained_on_a_gpu_gives_the_same_labels_on_the_cpu(learners, cuda):
+    model = fit(*zip(*map(scene, range(3)), strict=True), device=cuda)
+    has_cuda = learners[1].build_info()["USE_CUDA"]
+    assert model.report_["stack"]["device"] == (cuda.name if has_cuda else "cpu")
+    image, mask = scene(9, (300, 400))
+    labels = model.predict(image)
+    assert (labels == mask).mean() > 0.9
+    assert (labels == model.set_params(device="cpu").predict(image)).mean() >= 0.999
+
+
+def test_lightgbm_trains_on_the_cpu_if_its_gpu_learner_fails(quick, learners, monkeypatch):
+    def fragile(*args, sound=base_learners.fit_lightgbm):
+        if args[-1] != "cpu":
+            raise learners[0].basic.LightGBMError("Check failed: (best_split_info.left_count) > (0)")
+        return sound(*args)
+
+    expected = fit(IMAGES, MASKS).report_
+    monkeypatch.setattr(base_learners, "fit_lightgbm", fragile)
+    monkeypatch.setattr(training, "place", lambda backend: Placement(lightgbm="opencl"))
+    assert fit(IMAGES, MASKS).report_ == expected
 
 
 def test_the_report_is_plain_data_and_names_colours(quick):

@@ -37,10 +37,7 @@ def zeros(width: tuple) -> Any:
     return simd.splat(np.float32(0), _lanes(width))
 
 
-@simd.intrinsic
-def narrow(_: Any, vector: Any) -> Any:
+@register_jitable
+def narrow(vector: Any) -> Any:
     """float64 lanes rounded to float32."""
-    result = type(vector)(types.float32, vector.lanes)
-    return result(vector), lambda context, builder, _, args: builder.fptrunc(
-        args[0], context.get_value_type(result)
-    )
+    return simd.convert(vector, np.float32)

@@ -137,11 +137,12 @@ def view(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Floats widened or integers truncated to ``dtype``."""
+    """Floats widened or rounded, or integers truncated, to ``dtype``."""
     result = _VectorType(dtype.dtype, vector.lanes)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cast = builder.fpext if isinstance(result.dtype, types.Float) else builder.trunc
+        resize = builder.fpext if result.dtype.bitwidth > vector.dtype.bitwidth else builder.fptrunc
+        cast = resize if isinstance(result.dtype, types.Float) else builder.trunc
         return cast(args[0], context.get_value_type(result))
 
     return result(vector, dtype), generate
