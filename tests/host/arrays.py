@@ -67,7 +67,8 @@ def _is_free(name, result, args):
     """Whether a call only made a view, or answered without touching the data."""
     if not isinstance(result, (np.ndarray, np.generic)):
         return name in ("broadcast_arrays", "result_type", "split")
-    return any(isinstance(arg, DeviceArray) and np.may_share_memory(result, arg.memory) for arg in args)
+    given = (arg.memory for arg in args if isinstance(arg, DeviceArray))
+    return result.size == 0 or any(np.may_share_memory(result, memory) for memory in given)
 
 
 @functools.cache
@@ -117,7 +118,13 @@ class DeviceArray:
         if name in ("item", "tolist", "tobytes"):
             note("waits")
             return value
-        return on_device(value, getattr(_cupy().ndarray, name)) if callable(value) else wrap(value)
+        if not callable(value):
+            return wrap(value)
+        return functools.partial(on_device(getattr(np.ndarray, name), getattr(_cupy().ndarray, name)), self)
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.memory.ctypes.data)
 
     def get(self):
         note("waits")
