@@ -1,69 +1,117 @@
 """Make the tables and the chart of ``docs/benchmarks.md`` from the results in ``docs/results/``."""
 
-import json
-import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
-DOCS = Path(__file__).parents[1] / "docs"
+from benchmarks import chart
+from benchmarks.results import DOCS, HEADLINES, Contest, Row, contests, cost, grouped, rows_of, runs_by_device
+
 MARKER = "<!-- Everything below is written by `python -m benchmarks.report`. -->"
 _KEYS = ("benchmark", "task", "case", "tool", "threads")
 _TIMING = ("seconds", "low", "high", "first", "images", "pixels", "megapixels")
-_CHARTED = (
-    "felzenszwalb",
-    "segment, default",
-    "segment, paper",
-    "gabor_bank, 24 filters",
-    "canny",
-    "random_walker",
-    "PixelClassifier.predict",
-)
-
-Row = dict[str, Any]
 
 
 def main() -> None:
-    machines = defaultdict(list)
-    for path in sorted(DOCS.glob("results/*.json")):
-        run = json.loads(path.read_text())
-        machines[run["device"]].append(run)
-    rows = {device: [row for run in runs for row in run["rows"]] for device, runs in machines.items()}
-    lines = []
-    for device, runs in sorted(machines.items(), reverse=True):
-        lines += [f"## {device}", "", *_setting(runs), ""]
-        for (benchmark,), own in _grouped(rows[device], "benchmark").items():
-            lines += [f"### {benchmark.replace('_', ' ').capitalize()}", "", *_timings(own), *_figures(own)]
+    machines, lines = runs_by_device(), []
+    for device, runs in machines.items():
+        lines += [f"## {device}", "", *_setting(runs), "", *_worst_cases(contests(rows_of(runs)))]
+        for name, rows in grouped(rows_of(runs), lambda row: row["benchmark"]).items():
+            lines += [f"### {name.replace('_', ' ').capitalize()}", "", *_timings(rows), *_figures(rows)]
     page = DOCS / "benchmarks.md"
     page.write_text("\n".join([page.read_text("utf-8").partition(MARKER)[0] + MARKER, "", *lines]), "utf-8")
-    _chart(rows)
-
-
-def _grouped(rows: Iterable[Row], *keys: str) -> dict[tuple, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(row[key] for key in keys)].append(row)
-    return groups
+    chart.draw({device: rows_of(runs) for device, runs in machines.items()}, DOCS / "speed.png")
 
 
 def _setting(runs: list[dict]) -> list[str]:
     versions = ", ".join(f"{name} {version}" for name, version in runs[0]["versions"].items())
     missing = sorted({name for run in runs for name in run["missing_peers"]})
-    commands = ", ".join(dict.fromkeys(f"`{run['command']}`" for run in runs))
+    names = dict.fromkeys(row["benchmark"] for row in rows_of(runs))
+    commands = dict.fromkeys(
+        " ".join("NAME" if word in names else word for word in run["command"].split()) for run in runs
+    )
     return [
         f"{runs[0]['processor']}; Python {runs[0]['python']}, {versions}."
         + (f" Not installed: {', '.join(missing)}." if missing else ""),
-        f"From {commands}.",
+        f"Each section is from {' or '.join(f'`{command}`' for command in commands)}.",
     ]
 
 
+def _worst_cases(every: list[Contest]) -> list[str]:
+    """For each headline task and for all the rest, the inputs on which it does worst."""
+
+    def lowest(leads: list[tuple[float, Contest]]) -> str:
+        if not leads:
+            return ""
+        lead, contest = min(leads, key=lambda pair: pair[0])
+        task = "" if contest.ours["task"] in HEADLINES else f"{contest.ours['task']}, "
+        return f"**{_number(lead)}x** ({task}{contest.ours['case']})"
+
+    by_task = grouped(every, lambda c: c.ours["task"] if c.ours["task"] in HEADLINES else "Everything else")
+    body = []
+    for task in filter(by_task.__contains__, (*HEADLINES, "Everything else")):
+        own = by_task[task]
+        fastest = [(c.lead(c.peers[0]), c) for c in own if c.peers and not c.is_small and task in HEADLINES]
+        scikit = [(c.lead(p), c) for c in own for p in c.peers if p["tool"].startswith("scikit-image")]
+        photos = {(c.ours["task"], c.size): cost(c.ours) for c in own if c.kind == "photo"}
+        kinds = [(usual / cost(c.ours), c) for c in own if (usual := photos.get((c.ours["task"], c.size)))]
+        body.append([task, lowest(fastest), lowest(scikit), lowest(kinds)])
+    header = [
+        "Lowest speed",
+        "Over the fastest peer, from 481x321 up",
+        "Over scikit-image",
+        "Over a photograph",
+    ]
+    return _table(header, body)
+
+
+def _timings(rows: list[Row]) -> list[str]:
+    """A line for each task and size, in which noise and flat images stand beside the photograph."""
+    body = []
+    for (task, size), group in grouped(contests(rows), lambda c: (c.ours["task"], c.size)).items():
+        (ours, peers), others = group[0], {contest.kind: contest for contest in group[1:]}
+        spread = f"{(ours['high'] - ours['low']) / ours['seconds']:.0%}" if "high" in ours else ""
+        first = _duration(ours["first"]) if "first" in ours else ""
+        beside = [f"{p['tool']} {_shown(p)}{_notes(p)} (**{_number(group[0].lead(p))}x**)" for p in peers]
+        case = size if group[0].kind == "photo" else ours["case"]
+        kinds = [_brief(others[kind]) if kind in others else "" for kind in ("noise", "flat")]
+        body.append([task, case, _shown(ours) + _notes(ours), spread, first, "; ".join(beside), *kinds])
+    return _table(["Task", "Input", "gpuseg", "Range", "First call", "Peers", "Noise", "Flat"], body)
+
+
+def _figures(rows: list[Row]) -> Iterator[str]:
+    timed = {(contest.ours["task"], contest.ours["case"]) for contest in contests(rows)}
+    others = (row for row in rows if (row["task"], row["case"]) not in timed)
+    for task, group in grouped(others, lambda row: row["task"]).items():
+        columns = list(dict.fromkeys(key for row in group for key in row if key not in _KEYS))
+        columns = ["tool", *columns] if len({row["tool"] for row in group}) > 1 else columns
+        body = [[row["case"], *(_number(row.get(key), 4) for key in columns)] for row in group]
+        yield from _table([task, *(key.replace("_", " ") for key in columns)], body)
+
+
 def _table(header: Iterable[str], body: list[list[str]]) -> list[str]:
-    header = list(header)
-    return [
-        *("| " + " | ".join(cells) + " |" for cells in [header, ["---"] * len(header), *body]),
-        "",
-    ] * bool(body)
+    """Markdown, without the columns that are empty."""
+    columns = [(title, "---", *cells) for title, *cells in zip(header, *body, strict=True) if any(cells)]
+    return [*("| " + " | ".join(cells) + " |" for cells in zip(*columns, strict=True)), ""] if body else []
+
+
+def _brief(contest: Contest) -> str:
+    lead = f" (**{_number(contest.lead(contest.peers[0]))}x**)" if contest.peers else ""
+    return _shown(contest.ours) + lead
+
+
+def _shown(row: Row) -> str:
+    if "images" in row:
+        return f"{_number(1 / cost(row))} images/s"
+    if "megapixels" in row:
+        return f"{_duration(row['seconds'])}, {_number(row['megapixels'] / row['seconds'])} Mpx/s"
+    return f"{_number(1e-6 / cost(row))} Mpx/s" if "pixels" in row else _duration(row["seconds"])
+
+
+def _notes(row: Row) -> str:
+    notes = [
+        f"{key.replace('_', ' ')} {_number(v, 2)}" for key, v in row.items() if key not in _KEYS + _TIMING
+    ]
+    return f" [{', '.join(notes)}]" if notes else ""
 
 
 def _duration(seconds: float) -> str:
@@ -74,81 +122,6 @@ def _number(value: Any, digits: int = 3) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
     return "" if value is None else str(value)
-
-
-def _cost(row: Row) -> float:
-    """Seconds for each image or pixel, where tools were given different numbers of them."""
-    return row["seconds"] / row.get("images", row.get("pixels", 1))
-
-
-def _shown(row: Row) -> str:
-    if "images" in row:
-        return f"{_number(1 / _cost(row))} images/s"
-    if "megapixels" in row:
-        return f"{_duration(row['seconds'])}, {_number(row['megapixels'] / row['seconds'])} Mpx/s"
-    return f"{_number(1e-6 / _cost(row))} Mpx/s" if "pixels" in row else _duration(row["seconds"])
-
-
-def _notes(row: Row) -> str:
-    notes = [
-        f"{key.replace('_', ' ')} {_number(v, 2)}" for key, v in row.items() if key not in _KEYS + _TIMING
-    ]
-    return f" [{', '.join(notes)}]" if notes else ""
-
-
-def _contests(rows: Iterable[Row]) -> Iterator[tuple[Row, list[Row]]]:
-    """Our row and the peers', fastest first, for each task and case that was timed."""
-    for group in _grouped((row for row in rows if "seconds" in row), "task", "case").values():
-        peers = sorted((row for row in group if row["tool"] != "gpuseg"), key=_cost)
-        yield from ((row, peers) for row in group if row["tool"] == "gpuseg")
-
-
-def _timings(rows: list[Row]) -> list[str]:
-    body = []
-    for ours, peers in _contests(rows):
-        spread = f"{(ours['high'] - ours['low']) / ours['seconds']:.0%}" if "high" in ours else ""
-        first = _duration(ours["first"]) if "first" in ours else ""
-        beside = [
-            f"{p['tool']} {_shown(p)}{_notes(p)} (**{_number(_cost(p) / _cost(ours))}x**)" for p in peers
-        ]
-        body.append(
-            [ours["task"], ours["case"], _shown(ours) + _notes(ours), spread, first, "; ".join(beside)]
-        )
-    return _table(["Task", "Input", "gpuseg", "Range", "First call", "Peers (their time over ours)"], body)
-
-
-def _figures(rows: list[Row]) -> Iterator[str]:
-    timed = {(row["task"], row["case"]) for row, _ in _contests(rows)}
-    for (task,), group in _grouped(
-        (row for row in rows if (row["task"], row["case"]) not in timed), "task"
-    ).items():
-        columns = list(dict.fromkeys(key for row in group for key in row if key not in _KEYS))
-        columns = ["tool", *columns] if len({row["tool"] for row in group}) > 1 else columns
-        body = [[row["case"], *(_number(row.get(key), 4) for key in columns)] for row in group]
-        yield from _table([task, *(key.replace("_", " ") for key in columns)], body)
-
-
-def _chart(rows: dict[str, list[Row]]) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
-    axes = figure.subplots()
-    for i, (device, own) in enumerate(sorted(rows.items(), reverse=True)):
-        ratios = defaultdict(list)
-        for ours, peers in _contests(own):
-            if peers and ours["task"] in _CHARTED and "481x321" in ours["case"]:
-                ratios[_CHARTED.index(ours["task"])].append(_cost(peers[0]) / _cost(ours))
-        means = [math.prod(values) ** (1 / len(values)) for values in ratios.values()]
-        places = [place + 0.8 * ((i + 0.5) / len(rows) - 0.5) for place in ratios]
-        bars = axes.barh(places, means, 0.8 / len(rows), label=device)
-        axes.bar_label(bars, [f"{_number(mean, 2)}x" for mean in means], padding=2, fontsize=8)
-    axes.set_yticks(range(len(_CHARTED)), _CHARTED)
-    axes.set(xscale="log", xlabel="Speed over the fastest peer on the same machine (481x321, geometric mean)")
-    axes.set_xlim(0.8, 1.3 * axes.get_xlim()[1])
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.legend(fontsize=8)
-    figure.savefig(DOCS / "speed.png", dpi=110)
 
 
 if __name__ == "__main__":
