@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives import aggregation, dense
-from gpuseg.backends.primitives.aggregation import Laplacian, Operator
-from gpuseg.backends.primitives.conjugate_gradient import Transfer, deduct, prolong, restrict
+from gpuseg.backends.primitives.aggregation import Laplacian, Operator, Transfer
+from gpuseg.backends.primitives.conjugate_gradient import deduct, prolong, restrict
 from gpuseg.backends.primitives.elimination import Graph
 
 _LOOSENESS = 7.0
@@ -33,17 +33,13 @@ class Hierarchy(NamedTuple):
 
 def build(backend: Backend, graph: Graph) -> Hierarchy:
     """Coarsen ``graph`` until it is small enough to invert."""
-    xp = backend.xp
     operator, laplacian = _level(backend, graph.indptr, *aggregation.ground_seeds(backend, graph))
     operators, transfers = [operator], []
     while len(operator.leak) > dense.MAX_NODES:
         parents, coarse = _coarsen(backend, laplacian)
-        diagonal = operator.diagonal
         operator, laplacian = _level(backend, coarse.indptr, coarse.columns, coarse.weights, coarse.ground)
-        of_parent = _inherit(backend, xp.where(operator.diagonal > 0, operator.diagonal, np.inf), parents)
-        shares = xp.minimum(diagonal / of_parent, np.finfo(np.float32).max).astype(np.float32)
+        transfers.append(aggregation.link_levels(backend, parents, operators[-1].diagonal, operator.diagonal))
         operators.append(operator)
-        transfers.append(Transfer(parents, *aggregation.group(backend, parents, len(operator.leak)), shares))
     return Hierarchy(operators, transfers, *dense.factorise(backend, laplacian))
 
 
@@ -54,21 +50,15 @@ def _level(
     return operator, Laplacian(indptr, columns, weights, weights, ground, operator.diagonal)
 
 
-def _inherit(backend: Backend, values: Array, parents: Array) -> Array:
-    """The value of each node's parent, and infinity where that is the ground."""
-    return backend.xp.concatenate([values, backend.xp.full(1, np.inf)]).take(parents[:-1])
-
-
 def _coarsen(backend: Backend, laplacian: Laplacian) -> tuple[Array, Laplacian]:
     """Pair nodes, then pairs, until a third as many are left or no more are tightly bound."""
     n_nodes, bound, n_passes = len(laplacian.mass), _LOOSENESS, 0
     parents = None
     while True:
-        step, n_parents, radii = aggregation.pair(backend, laplacian, bound)
-        laplacian = aggregation.contract(backend, laplacian, step, n_parents, radii)
+        step, laplacian = aggregation.aggregate(backend, laplacian, bound)
         parents = step if parents is None else step.take(parents)
         n_passes += 1
-        if 3 * n_parents <= n_nodes:
+        if 3 * len(laplacian.mass) <= n_nodes:
             return parents, laplacian
         if n_passes >= 3:
             if 1.5 * int(backend.xp.count_nonzero(backend.xp.diff(laplacian.indptr))) <= n_nodes:
@@ -80,10 +70,13 @@ def conductance_to_seeds(backend: Backend, hierarchy: Hierarchy) -> Array:
     """A close upper bound on each node's conductance to the seeds; 0 exactly where it reaches none."""
     xp, factor, resistances = backend.xp, hierarchy.factor, hierarchy.resistances[:, None]
     adrift = ((factor > 0) & (resistances == 0)).any(axis=0)
-    bound = 1 / xp.where(adrift, np.inf, (factor * factor * resistances).sum(axis=0))
+    bound = xp.full(len(factor) + 1, np.inf)  # The ground comes last at every level.
+    bound[:-1] = 1 / xp.where(adrift, np.inf, (factor * factor * resistances).sum(axis=0))
     for operator, transfer in zip(hierarchy.operators[-2::-1], hierarchy.transfers[::-1], strict=True):
-        bound = xp.minimum(operator.diagonal, _inherit(backend, bound, transfer.parents))
-    return bound
+        bound = bound.take(transfer.parents)
+        of_nodes = bound[:-1]
+        xp.minimum(of_nodes, operator.diagonal, out=of_nodes)
+    return bound[:-1]
 
 
 class Cycle:
@@ -92,7 +85,7 @@ class Cycle:
     def __init__(self, backend: Backend, hierarchy: Hierarchy, width: int) -> None:
         self.backend, self.hierarchy = backend, hierarchy
         sizes = [len(operator.leak) for operator in hierarchy.operators]
-        self.residuals = [backend.xp.zeros((size, width), np.float32) for size in sizes]
+        self.residuals = [backend.xp.empty((size, width), np.float32) for size in sizes]
         self.corrections = [backend.xp.zeros((size + 1, width), np.float32) for size in sizes]
         self.gains: list[tuple[float, ...]] = [(1.0,)]
         n_visits = 1
@@ -101,10 +94,10 @@ class Cycle:
             n_visits *= len(self.gains[-1])
 
     def __call__(self, depth: int = 0) -> None:
-        backend, (operators, transfers, *inverse) = self.backend, self.hierarchy
+        backend, (operators, transfers, factor, resistances) = self.backend, self.hierarchy
         operator, residual, correction = operators[depth], self.residuals[depth], self.corrections[depth]
         if depth == len(transfers):
-            dense.solve_dense(backend, inverse[0], inverse[1], operator.diagonal, residual, correction)
+            dense.solve_dense(backend, factor, resistances, operator.diagonal, residual, correction)
             return
         transfer, coarse = transfers[depth], self.corrections[depth + 1]
         for visit, gain in enumerate(self.gains[depth]):

@@ -169,13 +169,12 @@ def _number_seeds(backend: Backend, labels: Array) -> tuple[Array, Array]:
         raise ValueError(
             "labels holds NaN or infinity; pass 0 for unlabelled pixels and -1 for excluded ones"
         )
-    seeded = labels > 0
-    marks = labels[seeded]
+    marks = labels[labels > 0]
     if marks.size == 0:
         raise ValueError("labels has no seeds; mark at least one pixel with a positive label")
     values = xp.unique(marks)
-    seeds = -(labels < 0).astype(np.int32)
-    seeds[seeded] = xp.searchsorted(values, marks, side="right")
+    seeds = xp.searchsorted(values, labels, side="right").astype(np.int32)
+    seeds -= labels < 0
     return values, seeds
 
 
@@ -189,7 +188,8 @@ def _image_weights(backend: Backend, channels: Array, beta: float, spacing: Sequ
     known = None
     if dtype.kind in "iu":
         image *= 1 / np.iinfo(dtype).max
-        xp.maximum(image, -1, out=image)
+        if dtype.kind == "i":
+            xp.maximum(image, -1, out=image)
     elif not (finite := xp.isfinite(image).all(axis=0)).all():
         known = finite
         image[:, ~known] = 0
@@ -226,15 +226,15 @@ def _scaled_weights(backend: Backend, weights: Sequence[Array]) -> list[Array]:
 
 def _probabilities(backend: Backend, graph: Graph, seeds: Array, n_labels: int, tolerance: float) -> Array:
     xp = backend.xp
-    planes = xp.zeros((n_labels, seeds.size), np.float64)
-    free, seeded = seeds.ravel() == 0, xp.flatnonzero(seeds > 0)
+    ranks = seeds.ravel()
+    planes = (ranks == xp.arange(1, n_labels + 1, dtype=np.int32)[:, None]).astype(np.float64)
+    free = xp.flatnonzero(ranks == 0)
 
     def spread(first: int, block: Array) -> None:
         for label, row in enumerate(block, first):
             planes[label][free] = row
 
     walker.solve_in_blocks(backend, graph, n_labels, tolerance, spread)
-    planes[seeds.ravel()[seeded] - 1, seeded] = 1
     planes /= xp.maximum(planes.sum(axis=0), 0.5)  # The sums are 0, or checked to be close to 1.
     return planes.reshape(n_labels, *seeds.shape)
 

@@ -6,10 +6,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpuseg.backends import resolve
+from gpuseg.backends.primitives.aggregation import Laplacian, aggregate
 from gpuseg.backends.primitives.grid_graph import grid_graph
 from gpuseg.ops import conjugate_gradient, multilevel, walker
 from gpuseg.ops.conjugate_gradient import ConjugateGradient, NotConverged
-from tests.host import host_backend
+from tests.host import host_backend, traffic
 from tests.walks import as_graph, edge_shapes, exact_walk, grid_matrices, scattered_seeds
 
 
@@ -88,12 +89,25 @@ def test_levels_shrink_quickly(backend):
     assert (np.divide(sizes[:-1], sizes[1:]) >= 3).all()
 
 
-def test_few_iterations_and_fewer_downloads():
+def test_few_iterations_and_none_waits_for_the_device():
     backend = host_backend()
-    by_iteration(backend, random_grid(backend, (60, 70)), 2)
+    solver = ConjugateGradient(backend, random_grid(backend, (60, 70)), 2)
+    with traffic.tally() as seen:
+        list(solver.blocks(1e-5))
     n_iterations = backend.driver.launches["conjugate_gradient.advance"]
     assert 0 < n_iterations <= 32
-    assert backend.driver.downloads <= n_iterations // 4 + 2
+    assert traffic.totals(seen)["waits"] == n_iterations // 4
+
+
+def test_heavy_nodes_do_not_meet_through_a_light_pair(backend):
+    """Their difference would be an error that neither smoothing nor a coarser level can see."""
+    indptr, columns = (backend.to_device(part, np.int32) for part in ([0, 3, 4, 5, 6], [1, 2, 3, 0, 0, 0]))
+    weights, ground, mass = map(
+        backend.to_device, ([0.1, 1, 1, 0.1, 1, 1], np.zeros(4), [2.1, 0.1, 1e6, 1e6])
+    )
+    parents, coarse = aggregate(backend, Laplacian(indptr, columns, weights, weights, ground, mass), 7.0)
+    assert parents.tolist() == [0, 0, 1, 2, 3]
+    assert (coarse.indptr.tolist(), coarse.columns.tolist()) == ([0, 2, 3, 4], [1, 2, 0, 0])
 
 
 def test_threads_do_not_change_the_answer():

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.jit import inline, jit
-from gpuseg.backends.primitives.aggregation import GROUNDED, JOIN, Laplacian, Operator
+from gpuseg.backends.primitives.aggregation import GROUNDED, JOIN, Laplacian, Operator, Transfer
 from gpuseg.backends.primitives.elimination import Graph
 
 _SINGLE, _GROUND = -1, -2
@@ -62,14 +62,15 @@ def _normalise(
         leak[node], diagonal[node] = ground[node] * scale, total
 
 
-def pair(backend: Backend, laplacian: Laplacian, bound: float) -> tuple[np.ndarray, int, np.ndarray]:
+def aggregate(backend: Backend, laplacian: Laplacian, bound: float) -> tuple[np.ndarray, Laplacian]:
     indptr, columns, _, strengths, ground, mass = laplacian
     mates = np.where(ground >= GROUNDED * mass, np.int32(_GROUND), np.int32(_SINGLE))
-    parents, radii = np.full(len(mass) + 1, -1, np.int32), np.zeros(len(mass))
+    parents = np.full(len(mass) + 1, -1, np.int32)
+    radii = np.zeros(len(mass))  # Each node's resistance to the centre of its aggregate.
     _match(indptr, columns, strengths, mass, bound, mates, radii)
     n_parents = _join(indptr, columns, strengths, mass, JOIN * bound, mates, radii, parents)
     parents[parents < 0] = n_parents
-    return parents, n_parents, radii
+    return parents, _coarse_laplacian(laplacian, parents, n_parents, radii)
 
 
 @jit
@@ -122,7 +123,7 @@ def _join(
                 if mates[other] < 0:
                     continue
                 theirs, resistance = mass[other] + mass[mates[other]], 1 / strengths[edge] + radii[other]
-                tightness = (1 / mass[node] + 1 / theirs) / resistance
+                tightness = (1 / mass[node] + 1 / max(theirs, mass[node])) / resistance
                 if tightness > to_beat:
                     to_beat, host = tightness, other
                     radii[node] = resistance * (theirs / (theirs + mass[node])) ** 2
@@ -135,7 +136,15 @@ def _join(
     return n_parents
 
 
-def group(backend: Backend, parents: np.ndarray, n_parents: int) -> tuple[np.ndarray, np.ndarray]:
+def link_levels(
+    backend: Backend, parents: np.ndarray, diagonal: np.ndarray, coarse_diagonal: np.ndarray
+) -> Transfer:
+    of_parent = np.append(np.where(coarse_diagonal > 0, coarse_diagonal, np.inf), np.inf).take(parents[:-1])
+    shares = np.minimum(diagonal / of_parent, np.finfo(np.float32).max).astype(np.float32)
+    return Transfer(parents, *_group(parents, len(coarse_diagonal)), shares)
+
+
+def _group(parents: np.ndarray, n_parents: int) -> tuple[np.ndarray, np.ndarray]:
     starts, members = np.zeros(n_parents + 3, np.int32), np.empty(len(parents), np.int32)
     _counting_sort(parents, starts, members)
     return starts[: n_parents + 1], members
@@ -152,15 +161,15 @@ def _counting_sort(parents: np.ndarray, starts: np.ndarray, members: np.ndarray)
         starts[parent + 1] += 1
 
 
-def contract(
-    backend: Backend, laplacian: Laplacian, parents: np.ndarray, n_parents: int, radii: np.ndarray
+def _coarse_laplacian(
+    laplacian: Laplacian, parents: np.ndarray, n_parents: int, radii: np.ndarray
 ) -> Laplacian:
     room = len(laplacian.columns) + 1
     indptr, columns = np.zeros(n_parents + 1, np.int32), np.empty(room, np.int32)
     weights, strengths, ground, mass = map(np.zeros, (room, room, n_parents, n_parents))
     coarse = Laplacian(indptr, columns, weights, strengths, ground, mass)
     places = np.full(n_parents, -1, np.int32)
-    _contract(laplacian, parents, *group(backend, parents, n_parents), radii, places, coarse)
+    _contract(laplacian, parents, *_group(parents, n_parents), radii, places, coarse)
     end = indptr[-1]
     return Laplacian(indptr, columns[:end], weights[:end], strengths[:end], ground, mass)
 

@@ -9,8 +9,8 @@ from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.blocks import WIDTH_TYPES, load, narrow, store, zeros
 from gpuseg.backends.cpu.jit import jit
 from gpuseg.backends.cpu.simd import convert, fma, where
-from gpuseg.backends.primitives.aggregation import Operator
-from gpuseg.backends.primitives.conjugate_gradient import DAMPING, MAX_PARTIALS, Transfer
+from gpuseg.backends.primitives.aggregation import Operator, Transfer
+from gpuseg.backends.primitives.conjugate_gradient import DAMPING, MAX_PARTIALS
 from gpuseg.backends.primitives.elimination import Graph
 
 _GRAIN = 16384
@@ -52,8 +52,13 @@ def _rows(operator: Operator) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
     return operator.steps.indptr, operator.steps.indices, operator.steps.data, operator.leak
 
 
+@jit
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.divide(above, below, out=np.zeros_like(above), where=below != 0)
+    ratio = np.zeros(len(above))
+    for lane in range(len(above)):
+        if below[lane] != 0:
+            ratio[lane] = above[lane] / below[lane]
+    return ratio
 
 
 def restrict(

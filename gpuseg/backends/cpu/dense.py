@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.blocks import WIDTH_TYPES, load, store
+from gpuseg.backends.cpu.blocks import WIDTH_TYPES, load, narrow, store, zeros
 from gpuseg.backends.cpu.jit import jit
-from gpuseg.backends.cpu.simd import fma
+from gpuseg.backends.cpu.simd import convert, fma
 from gpuseg.backends.primitives.aggregation import Laplacian
 
 
@@ -45,19 +45,36 @@ def solve_dense(
     residual: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    sums = np.zeros(residual.shape)
-    _solve(WIDTH_TYPES[out.shape[1]], factor, resistances, diagonal[:, None] * residual, sums)
-    out[: len(sums)] = sums
+    _solve(WIDTH_TYPES[out.shape[1]], factor, resistances, diagonal, residual, out)
 
 
 @jit
 def _solve(
-    width: tuple, factor: np.ndarray, resistances: np.ndarray, loads: np.ndarray, out: np.ndarray
+    width: tuple,
+    factor: np.ndarray,
+    resistances: np.ndarray,
+    diagonal: np.ndarray,
+    residual: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    for node in range(len(factor)):
-        row, total = factor[node], load(loads, node, width)
-        for earlier in range(node):
-            total = fma(load(loads, earlier, width), row[earlier], total)
-        total = total * resistances[node]
-        for earlier in range(node + 1):
-            store(out, earlier, width, fma(total, row[earlier], load(out, earlier, width)))
+    """Takes three rows at once, since one sum would wait on itself. The last rows are padded by repeats."""
+    loads, sums, last = np.empty(residual.shape), np.zeros(residual.shape), len(factor) - 1
+    for node in range(last + 1):
+        store(loads, node, width, convert(load(residual, node, width), np.float64) * diagonal[node])
+    for i in range(0, last + 1, 3):
+        j, k = min(i + 1, last), min(i + 2, last)
+        row_i, row_j, row_k = factor[i], factor[j], factor[k]
+        at_i = at_j = at_k = convert(zeros(width), np.float64)
+        for node in range(k + 1):
+            value = load(loads, node, width)
+            at_i = fma(value, row_i[node], at_i)
+            at_j = fma(value, row_j[node], at_j)
+            at_k = fma(value, row_k[node], at_k)
+        at_i = at_i * resistances[i]
+        at_j = at_j * (resistances[j] if j > i else 0.0)
+        at_k = at_k * (resistances[k] if k > j else 0.0)
+        for node in range(k + 1):
+            total = fma(at_i, row_i[node], load(sums, node, width))
+            store(sums, node, width, fma(at_k, row_k[node], fma(at_j, row_j[node], total)))
+    for node in range(last + 1):
+        store(out, node, width, narrow(load(sums, node, width)))

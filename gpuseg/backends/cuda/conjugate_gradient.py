@@ -5,8 +5,8 @@ from typing import Any
 
 from gpuseg.backends.base import Array
 from gpuseg.backends.cuda.backend import BLOCK, CudaBackend, ceil_div
-from gpuseg.backends.primitives.aggregation import Operator
-from gpuseg.backends.primitives.conjugate_gradient import DAMPING, MAX_PARTIALS, Transfer
+from gpuseg.backends.primitives.aggregation import Operator, Transfer
+from gpuseg.backends.primitives.conjugate_gradient import DAMPING, MAX_PARTIALS
 from gpuseg.backends.primitives.elimination import Graph
 
 _TEAM = 4

@@ -13,7 +13,11 @@ from gpuseg.backends.primitives.elimination import Graph
 GROUNDED = 0.25
 """A node with this share of its mass on the ground needs no coarser level: smoothing settles it."""
 JOIN = 0.7
-"""The share of the bound on looseness that holds for a node joining a pair, since several may join one."""
+"""The share of the bound on looseness that holds for a node joining a pair, since several may join one.
+
+Several heavy nodes would each be tight with a light pair, yet bound to one another only through it. So a pair
+counts as no lighter than the node that joins it.
+"""
 
 
 class Laplacian(NamedTuple):
@@ -53,6 +57,17 @@ class Operator(NamedTuple):
     """(n,) float64."""
 
 
+class Transfer(NamedTuple):
+    """The way from a level to the next coarser one."""
+
+    parents: Array
+    starts: Array
+    members: Array
+    """int32: ``members[starts[p] : starts[p + 1]]`` are the nodes of parent p, in order."""
+    shares: Array
+    """(n,) float32: a node's diagonal over its parent's, or 0 if that has none."""
+
+
 @primitive
 def ground_seeds(backend: Backend, graph: Graph) -> tuple[Array, Array, Array]:
     """The ``columns``, ``weights`` and ``ground`` of a graph's Laplacian, which shares its ``indptr``."""
@@ -64,22 +79,15 @@ def normalise(backend: Backend, indptr: Array, columns: Array, weights: Array, g
 
 
 @primitive
-def pair(backend: Backend, laplacian: Laplacian, bound: float) -> tuple[Array, int, Array]:
+def aggregate(backend: Backend, laplacian: Laplacian, bound: float) -> tuple[Array, Laplacian]:
     """Pair nodes of looseness up to ``bound``, and let those left over join a pair.
 
-    Returns ``parents``, the number of aggregates, and each node's float64 resistance to the centre of its
-    aggregate. ``parents`` is (n + 1,) int32; the ground comes last among nodes and among aggregates, and is
-    the parent of the ``GROUNDED`` nodes. Backends may choose different pairs, each the same ones every time.
+    Returns ``parents`` and the Laplacian between the aggregates, for which only positive numbers are added.
+    ``parents`` is (n + 1,) int32; the ground comes last among nodes and among aggregates, and is the parent
+    of the ``GROUNDED`` nodes. Backends may choose different pairs, each the same ones every time.
     """
 
 
 @primitive
-def group(backend: Backend, parents: Array, n_parents: int) -> tuple[Array, Array]:
-    """int32 ``starts`` and ``members``: ``members[starts[p] : starts[p + 1]]`` are p's nodes, in order."""
-
-
-@primitive
-def contract(
-    backend: Backend, laplacian: Laplacian, parents: Array, n_parents: int, radii: Array
-) -> Laplacian:
-    """The Laplacian between the aggregates that :func:`pair` returned. Only positive numbers are added."""
+def link_levels(backend: Backend, parents: Array, diagonal: Array, coarse_diagonal: Array) -> Transfer:
+    """The transfer between two levels with these diagonals."""

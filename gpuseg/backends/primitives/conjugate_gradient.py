@@ -7,11 +7,10 @@ Results go into arrays that the caller made, and nothing waits for the device.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from gpuseg.backends.base import Array, Backend
 from gpuseg.backends.primitives import primitive
-from gpuseg.backends.primitives.aggregation import Operator
+from gpuseg.backends.primitives.aggregation import Operator, Transfer
 from gpuseg.backends.primitives.elimination import Graph
 
 WIDTHS = (2, 4, 8)
@@ -19,16 +18,6 @@ DAMPING = 0.8
 """The factor of a Jacobi sweep."""
 MAX_PARTIALS = 1024
 """The most pieces that a sum is cut into. ``partials`` is (2, MAX_PARTIALS, width) float64 work space."""
-
-
-class Transfer(NamedTuple):
-    """The way from a level to the next coarser one."""
-
-    parents: Array
-    starts: Array
-    members: Array
-    shares: Array
-    """(n,) float32: a node's diagonal over its parent's."""
 
 
 @primitive

@@ -31,6 +31,7 @@ def grid_graph(backend: Backend, weights: Sequence[Array], seeds: Array) -> Grap
     if seeds.ndim == 2:
         seeds = seeds[None]
         weights = [xp.empty((0, *seeds.shape[1:]), np.float64), *(along[None] for along in weights)]
-    ranks = xp.cumsum(seeds.ravel() == 0, dtype=np.int32).reshape(seeds.shape)
-    columns = xp.where(seeds == 0, ranks - 1, xp.where(seeds > 0, -seeds, np.int32(EXCLUDED)))
+    free = seeds == 0
+    ranks = xp.cumsum(free.ravel(), dtype=np.int32).reshape(seeds.shape)
+    columns = xp.where(free, ranks - 1, xp.where(seeds > 0, -seeds, np.int32(EXCLUDED)))
     return grid_rows(backend, xp.ascontiguousarray(columns), int(ranks[-1, -1, -1]), weights)
