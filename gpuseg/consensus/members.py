@@ -1,5 +1,6 @@
 """Getting label maps from any source ready to be fused."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.coassociation import MAX_VOTES
 from gpuseg.backends.primitives.regions import measure
 from gpuseg.ops.arguments import as_array
-from gpuseg.ops.coassociation import int32_ids
+from gpuseg.ops.coassociation import int32_ids, member_batches
 
 _N_DISTANCES = 6
 _N_PAIRS = 2000
@@ -18,8 +19,8 @@ _STRAY = 0.15
 
 def dense_members(backend: Backend, members: Sequence[Array], mask: Any) -> tuple[Array, np.ndarray]:
     """(N, H, W) int32 maps with ids from 0 without gaps and -1 outside ``mask``, and the number of ids in each."""
-    xp = backend.xp
-    shape = members[0].shape
+    xp, shape = backend.xp, members[0].shape
+    maps, counts = xp.empty((len(members), *shape), np.int32), np.zeros(len(members), np.int64)
     if mask is not None:
         mask = as_array(mask, "mask")
         if mask.shape != shape:
@@ -27,23 +28,41 @@ def dense_members(backend: Backend, members: Sequence[Array], mask: Any) -> tupl
                 f"mask has shape {mask.shape} but the maps have {shape}; pass True for each pixel with data"
             )
         mask = backend.to_device(mask) != 0
-    maps, counts = xp.full((len(members), *shape), -1, np.int32), np.zeros(len(members), np.int64)
-    where = slice(None) if mask is None else mask
-    for i, member in enumerate(members):
-        if (labels := backend.to_device(member)[where]).size:
-            maps[i][where], counts[i] = _without_gaps(backend, int32_ids(backend, labels))
+        if not mask.any():
+            return xp.full_like(maps, -1), counts
+        stand_in, no_data = divmod(int(mask.argmax()), shape[1]), mask.astype(np.int32) - np.int32(1)
+
+    def run(worker: Backend, batch: slice) -> None:
+        given = worker.stack(members[batch])
+        if mask is not None:  # What lies outside may be anything, and must add no id.
+            given = xp.where(mask, given, given[:, *stand_in, None, None])
+        counts[batch] = _close_gaps(worker, int32_ids(worker, given), maps[batch])
+        if mask is not None:
+            maps[batch] |= no_data
+
+    backend.share(run, member_batches(backend, members))
     return maps, counts
 
 
-def _without_gaps(backend: Backend, labels: Array) -> tuple[Array, int]:
+def _close_gaps(backend: Backend, ids: Array, out: Array) -> np.ndarray:
+    """Fill ``out`` with the rank of each id within its (H, W) map, and count each map's ids."""
     xp = backend.xp
-    low, high = int(labels.min()), int(labels.max())
-    if high - low > labels.size:
-        ids, dense = xp.unique(labels, return_inverse=True)
-        return dense.reshape(labels.shape), len(ids)
-    labels = labels - np.int32(low)
-    running = xp.cumsum(measure(backend, labels.reshape(1, 1, -1), high - low + 1)[0] > 0, dtype=np.int32)
-    return (running - np.int32(1)).take(labels), int(running[-1])
+    lows, highs = np.array(backend.borrow_all(ids.min(axis=(1, 2)), ids.max(axis=(1, 2))), np.int64)
+    out[:] = ids
+    for i in np.flatnonzero(highs - lows > ids[0].size).tolist():
+        found, ranks = xp.unique(ids[i], return_inverse=True)
+        out[i], lows[i], highs[i] = ranks.reshape(ids[i].shape), 0, len(found) - 1
+    # One table serves all maps: each has a part as long as its range of ids.
+    ranges = highs - lows + 1
+    starts = ranges.cumsum() - ranges
+    out += backend.to_device((starts - lows).astype(np.int32))[:, None, None]
+    running = (backend.to_host(measure(backend, out, int(ranges.sum()))[0]) > 0).cumsum()
+    counts = running[starts + ranges - 1] - running[starts] + 1
+    if (counts == ranges).all():
+        out -= backend.to_device(starts, np.int32)[:, None, None]
+    else:
+        out[:] = backend.to_device(running - running[starts].repeat(ranges), np.int32).take(out)
+    return counts
 
 
 def as_votes(weights: Any, n_members: int) -> np.ndarray:
@@ -68,21 +87,34 @@ def find_strays(backend: Backend, maps: Array, votes: np.ndarray) -> np.ndarray:
     none = np.zeros(n_members, bool)
     if n_members < 3 or height * width < 400:
         return none
+    pixels, inside = _random_pairs(height, width)
+    labels = maps.reshape(n_members, -1).take(backend.to_device(pixels), axis=1)
+    same, have_data = backend.borrow_all(labels[:, 0] == labels[:, 1], labels[0] >= 0)
+    usable = inside & have_data.all(axis=0)
+    together = same & usable
+    agreement = _mean_correlations(together, usable.sum(axis=1))
+    typical = np.median(agreement)
+    strays = (agreement < _STRAY * typical) & (typical > 0.1) & (together != usable).any(axis=(1, 2))
+    return strays if 2 * int(votes[strays].sum()) < int(votes.sum()) else none
+
+
+@functools.lru_cache(8)
+def _random_pairs(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (2, n_distances, n_pairs) flat indices of pairs of pixels, and which pairs lie inside the image."""
     rng, extent = np.random.default_rng(0), np.array([height, width])[:, None, None]
     distances = np.geomspace(1, max(height, width) / 8, _N_DISTANCES)[:, None]
     angles = rng.random((_N_DISTANCES, _N_PAIRS)) * 2 * np.pi
     firsts = rng.integers(0, extent, (2, *angles.shape))
     seconds = firsts + np.rint(distances * [np.sin(angles), np.cos(angles)]).astype(int)
-    pixels = np.stack(
-        [np.ravel_multi_index(tuple(ends), (height, width), "clip") for ends in (firsts, seconds)]
-    )
-    labels = backend.to_host(maps.reshape(n_members, -1).take(backend.to_device(pixels), axis=1))
-    usable = ((seconds >= 0) & (seconds < extent)).all(axis=0) & (labels[0] >= 0).all(axis=0)
-    together = (labels[:, 0] == labels[:, 1]) & usable
-    expected = together.sum(axis=2, keepdims=True) / np.maximum(usable.sum(axis=1, keepdims=True), 1)
-    surprises = ((together - expected) * usable).reshape(n_members, -1)
-    surprises /= np.linalg.norm(surprises, axis=1, keepdims=True) + 1e-9
-    agreement = (surprises * (surprises.sum(axis=0) - surprises)).sum(axis=1) / (n_members - 1)
-    typical = np.median(agreement)
-    strays = (agreement < _STRAY * typical) & (typical > 0.1) & (together != usable).any(axis=(1, 2))
-    return strays if 2 * int(votes[strays].sum()) < int(votes.sum()) else none
+    pixels = [np.ravel_multi_index(tuple(ends), (height, width), "clip") for ends in (firsts, seconds)]
+    return np.stack(pixels), ((seconds >= 0) & (seconds < extent)).all(axis=0)
+
+
+def _mean_correlations(together: np.ndarray, n_usable: np.ndarray) -> np.ndarray:
+    """Each member's with the others, of (N, n_distances, n_pairs) flags less their mean at each distance."""
+    counts = together.sum(axis=2, dtype=np.uint16)
+    means = counts / np.maximum(n_usable, 1)
+    norms = np.sqrt((counts * (1 - means)).sum(axis=1))
+    weights = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+    total = np.einsum("m,mdp->dp", weights, together) - (weights @ means)[:, None]
+    return (weights * np.einsum("mdp,dp->m", together, total) - (norms > 0)) / (len(together) - 1)

@@ -1,5 +1,7 @@
 """How often the members of an ensemble keep neighbouring pixels together."""
 
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from gpuseg.ops.arguments import as_array
 from gpuseg.ops.planes import check_pixels
 
 MAX_MEMBERS = 4096
+_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**23}  # To stay in the cache, and to launch and wait seldom.
 
 
 def coassociation(maps: Any, *, device: Device = "auto", threads: int | None = None) -> Array:
@@ -38,7 +41,9 @@ def coassociation(maps: Any, *, device: Device = "auto", threads: int | None = N
         if getattr(maps, "dtype", None) == np.int32:
             stacked = backend.to_device(as_array(maps, "maps"))
         else:
-            stacked = backend.xp.stack([int32_ids(backend, backend.to_device(member)) for member in members])
+            stacked = backend.xp.empty((len(members), *members[0].shape), np.int32)
+            for batch in member_batches(backend, members):
+                stacked[batch] = int32_ids(backend, backend.stack(members[batch]))
         counts = count_votes(backend, stacked[None], np.ones(len(members), np.uint16))
         return backend.deliver(counts[0].astype(np.int32), on_gpu(members[0]))
 
@@ -67,8 +72,18 @@ def as_members(maps: Any) -> list[Array]:
     return members
 
 
+def member_batches(backend: Backend, members: Sequence[Array]) -> list[slice]:
+    """Runs of members that can be stacked, and are few enough to be worked on together."""
+    batches, start, most = [], 0, max(1, _BATCH_PIXELS[backend.kind] // members[0].size)
+    for _, alike in groupby(members, lambda member: (type(member), member.dtype)):
+        stop = start + len(list(alike))
+        batches += [slice(first, min(first + most, stop)) for first in range(start, stop, most)]
+        start = stop
+    return batches
+
+
 def int32_ids(backend: Backend, labels: Array) -> Array:
-    """The same partition with int32 ids."""
+    """The same regions with int32 ids, in the same order."""
     xp = backend.xp
     if labels.dtype.kind == "f" and not (xp.isfinite(labels) & (labels == xp.floor(labels))).all():
         raise ValueError(

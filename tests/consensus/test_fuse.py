@@ -7,7 +7,10 @@ from skimage.segmentation import slic
 from sklearn.metrics import normalized_mutual_info_score
 
 import gpuseg
+from gpuseg.consensus.members import dense_members
+from gpuseg.ops.coassociation import _BATCH_PIXELS
 from tests.consensus_reference import by_first_pixel, photo
+from tests.host import host_backend, traffic
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -140,3 +143,28 @@ def test_the_walk_on_pixels_is_as_good(backend, maps):
 def test_errors_name_the_argument(maps, wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         gpuseg.fuse(maps, device="cpu", **wrong)
+
+
+@pytest.mark.parametrize("batch_pixels", [1, 2**20])
+def test_members_of_mixed_types_get_ids_without_gaps(backend, monkeypatch, batch_pixels):
+    monkeypatch.setitem(_BATCH_PIXELS, backend.kind, batch_pixels)
+    ids = np.random.default_rng(0).integers(0, 5, (7, 9))
+    mask = np.indices(ids.shape).sum(axis=0) > 2
+    narrow = [ids, 3 * ids - 2**31, 2**31 - 1 - ids, (ids - 2) * 10**9]
+    members = [*np.int32(narrow), ids + 2**60, ids, ids > 2, np.where(mask, 2.0 * ids, np.nan)]
+    with backend.active():
+        dense, counts = dense_members(backend, members, mask)
+    for member, found, count in zip(members, backend.to_host(dense), counts, strict=True):
+        distinct, ranks = np.unique(member[mask], return_inverse=True)
+        np.testing.assert_array_equal(found[mask], ranks)
+        np.testing.assert_array_equal(found[~mask], -1)
+        assert count == len(distinct)
+
+
+def test_more_members_add_no_launches_or_waits(maps):
+    totals = []
+    for members in (maps, np.tile(maps, (3, 1, 1))):
+        with traffic.tally() as seen:
+            gpuseg.fuse(members, device=host_backend())
+        totals.append(traffic.totals(seen))
+    assert totals[0] == totals[1]

@@ -25,7 +25,7 @@ from gpuseg.backends.cpu.sort import sort_edges
 
 _U, _L = np.uint32, np.uint64
 _CHUNK = 128
-_STRIP_PIXELS = (30_000, 300_000)  # The least that is worth a thread, and the most that suits the cache.
+_STRIP_PIXELS = (30_000, 400_000)  # The least that is worth a thread, and the most that suits the cache.
 _STRIP_ROWS = 64  # With fewer, too many regions are sealed by the rows around a strip.
 _LEAST_SCALE = 1e-30  # From here up ``scale / size`` is positive, so edges without cost join in any order.
 
