@@ -1,7 +1,8 @@
 // The filters of the classifier's multiscale features. CPU twin: backends/cpu/multiscale.py, bit for bit.
 //
-// Planes are (n, height, width) floats; a filter's several results lie `stride` floats apart. Blocks are 32 x 8
-// threads, with one output pixel each. The grid's x runs over the blocks of a row and then over the planes.
+// Planes are (n, height, width) floats; a filter's several results lie `stride` floats apart. A thread owns
+// an output pixel. Kernels that read its neighbours have blocks of 32 x 8 threads, and the grid's x runs over the
+// blocks of a row and then over the planes.
 
 constexpr float TINY = 1e-12f;
 constexpr int MAX_RADIUS = 5;
@@ -20,6 +21,29 @@ __device__ inline Pixel own_pixel(int width, int block_rows = 8) {
 __device__ inline int clamped(int i, int n) { return min(max(i, 0), n - 1); }
 
 __device__ inline float lerp_between(float from, float to, float fraction) { return from + fraction * (to - from); }
+
+__device__ inline float mean_of(const float* channels, int first, int stop, i64 n_pixels) {
+    float total = channels[first * n_pixels];
+    for (int channel = first + 1; channel < stop; ++channel) total += channels[channel * n_pixels];
+    return total * (1.0f / (stop - first));
+}
+
+extern "C" __global__ void mix(const float* __restrict__ channels, float* __restrict__ out, int n_channels,
+                               int n_bands, i64 n_pixels) {
+    const i64 pixel = thread_index();
+    if (pixel >= n_pixels) return;
+    channels += pixel, out += pixel;
+    const float mean = mean_of(channels, 0, n_channels, n_pixels);
+    out[0] = mean;
+    if (n_channels == 3) {
+        out[n_pixels] = channels[0] - channels[2 * n_pixels];
+        out[2 * n_pixels] = channels[n_pixels] - mean;
+        return;
+    }
+    for (int band = 0; band < n_bands; ++band)
+        out[(1 + band) * n_pixels] =
+            mean_of(channels, band * n_channels / n_bands, (band + 1) * n_channels / n_bands, n_pixels);
+}
 
 // A block filters the columns under its SMOOTH_ROWS x 32 outputs into shared memory, then those rows.
 extern "C" __global__ void __launch_bounds__(256, 4)
@@ -97,6 +121,14 @@ extern "C" __global__ void differences(const float* __restrict__ planes, bool as
     }
 }
 
+extern "C" __global__ void coherence(const float* __restrict__ means, float least, float* __restrict__ out,
+                                     i64 n_pixels) {
+    const i64 pixel = thread_index();
+    if (pixel >= n_pixels) return;
+    const float a = means[pixel], b = means[n_pixels + pixel];
+    out[pixel] = sqrtf(a * a + b * b) / (means[2 * n_pixels + pixel] + least);
+}
+
 extern "C" __global__ void extremes(const float* __restrict__ planes, int radius, float* __restrict__ out,
                                     int height, int width, i64 stride) {
     const Pixel at = own_pixel(width);
@@ -145,18 +177,19 @@ extern "C" __global__ void probe(const float* __restrict__ planes, const float* 
     out[2 * stride + index] = 0.5f * along - centre;
 }
 
-// planes is (n_planes, n_held, height, width) and out (n_planes, n_images, out_height, out_width).
-// A thread owns one pixel of every plane.
-extern "C" __global__ void expand(const float* __restrict__ planes, int level, int first, int top, int left,
-                                  float* __restrict__ out, int n_planes, int n_held, int height, int width,
-                                  int n_images, int out_height, int out_width) {
-    const Pixel at = own_pixel(out_width);
-    if (at.y >= out_height || at.x >= out_width) return;
-    const int size = 1 << level, y = top + at.y, x = left + at.x;
+// A row of expand's table: planes of shape (n_planes, n_images, height, width), and where they go.
+struct Source {
+    const float* planes;
+    i64 n_planes, n_images, height, width, level, first_image, top, left, first_out;
+};
+
+__device__ inline void expand_pixel(const float* __restrict__ planes, const Source& source, Pixel at,
+                                    float* __restrict__ out, i64 out_stride) {
+    const int n_planes = source.n_planes, height = source.height, width = source.width, level = source.level;
+    const int size = 1 << level, y = source.top + at.y, x = source.left + at.x;
     const int row = y >> level, column = x >> level;
-    const i64 stride = (i64)n_held * height * width, out_stride = (i64)n_images * out_height * out_width;
-    planes += ((i64)(first + at.plane) * height + row) * width + column;
-    out += ((i64)at.plane * out_height + at.y) * out_width + at.x;
+    const i64 stride = source.n_images * height * width;
+    planes += ((source.first_image + at.plane) * height + row) * width + column;
     if (level == 0) {
         for (int p = 0; p < n_planes; ++p) out[p * out_stride] = planes[p * stride];
         return;
@@ -168,4 +201,16 @@ extern "C" __global__ void expand(const float* __restrict__ planes, int level, i
         out[p * out_stride] = lerp_between(lerp_between(knot[0], knot[right], across),
                                            lerp_between(knot[below], knot[below + right], across), downward);
     }
+}
+
+// out is (all planes, n_images, height, width). The grid's z runs over the sources, and a thread owns one pixel
+// of every plane of its source.
+extern "C" __global__ void expand(const i64* __restrict__ table, float* __restrict__ out, int n_images, int height,
+                                  int width) {
+    const Pixel at = own_pixel(width);
+    if (at.y >= height || at.x >= width) return;
+    const Source source = reinterpret_cast<const Source*>(table)[blockIdx.z];
+    const i64 stride = (i64)n_images * height * width;
+    out += source.first_out * stride + ((i64)at.plane * height + at.y) * width + at.x;
+    expand_pixel(source.planes, source, at, out, stride);
 }

@@ -1,22 +1,21 @@
 """Features, a block at a time, with the values that they would have in the whole image."""
 
-import copy
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.multiscale import expand
+from gpuseg.backends.primitives.multiscale import Source
 from gpuseg.classifier.boxes import Box
 from gpuseg.classifier.features import ALIGNMENT, FeatureSet, Field
 from gpuseg.classifier.forms import Batch
-from gpuseg.classifier.planes import FILL_REACH, Scaling, fill_holes, scale_channels
+from gpuseg.classifier.planes import FILL_REACH, Scaling, enlarge, fill_holes, scale_channels
 
 _LARGEST_TILE = {"cpu": 1024, "cuda": 4096}
 _SMALLEST_TILE = 32
 # A CPU block stays in the cache; a GPU block fills the device.
-_BLOCK_PIXELS = {"cpu": 1 << 15, "cuda": 1 << 22}
+_BLOCK_PIXELS = {"cpu": 1 << 15, "cuda": 1 << 21}
 _BLOCK_WIDTH = {"cpu": 512, "cuda": 4096}
 
 
@@ -24,7 +23,7 @@ class Block(NamedTuple):
     """The features of one box in some images of a batch."""
 
     backend: Backend
-    """The backend to work on it with: blocks already have the CPU's threads shared among them."""
+    """The backend to work on it with, which has this block's share of the threads."""
     images: slice
     box: Box
     extent: Box
@@ -42,12 +41,6 @@ class _Window(NamedTuple):
     channels: Array
     valid: Array | None
     context: list[Field]
-
-
-def one_thread(backend: Backend) -> Backend:
-    single = copy.copy(backend)
-    single.threads = 1
-    return single
 
 
 class Extractor(NamedTuple):
@@ -88,15 +81,13 @@ class Extractor(NamedTuple):
         Their features reach ``border`` pixels further, which is 0 or 1. When memory runs out the tiles are
         halved, and some pixels may be visited again.
         """
-        worker = one_thread(backend)
 
         def visit_tile(core: Box) -> None:
             box = core.grown(self.features.halo, batch.bounds, ALIGNMENT)
             channels, valid = self._read(backend, batch, box)
             window = _Window(box, channels, valid, self.features.context(backend, channels))
             places = [place for place in self._places(backend, len(batch.images), core) if wanted(place[1])]
-            threads = backend if backend.kind == "cpu" else worker
-            threads.map(lambda place: visitor(self._block(worker, window, *place, border)), places)
+            backend.share(lambda worker, place: visitor(self._block(worker, window, *place, border)), places)
 
         tile = tile or self.tile(backend)
         for core in filter(wanted, area.split(tile * tile, tile)):
@@ -110,19 +101,19 @@ class Extractor(NamedTuple):
             self.visit(backend, batch, core, visitor, tile=half, border=border, wanted=wanted)
 
     def _block(self, backend: Backend, window: _Window, images: slice, box: Box, border: int) -> Block:
-        xp = backend.xp
         extent = box.grown(border, window.box)
         patch = extent.grown(self.features.margin, window.box)
-        channels = xp.ascontiguousarray(window.channels[:, images, *patch.within(window.box).slices])
-        features = xp.empty((self.n_features, images.stop - images.start, *extent.shape), np.float32)
-        row = 0
-        for fields, first, at in (
+        channels = backend.xp.ascontiguousarray(window.channels[:, images, *patch.within(window.box).slices])
+        stages = (
             (self.features.detail(backend, channels), 0, extent.within(patch)),
             (window.context, images.start, extent.within(window.box)),
-        ):
-            for planes, level, _ in fields:
-                expand(backend, planes, level, (first, at.top, at.left), features[row : row + len(planes)])
-                row += len(planes)
+        )
+        sources = [
+            Source(field.planes, field.level, (first, at.top, at.left))
+            for fields, first, at in stages
+            for field in fields
+        ]
+        features = enlarge(backend, sources, (images.stop - images.start, *extent.shape))
         valid = None if window.valid is None else window.valid[images, *box.within(window.box).slices]
         return Block(backend, images, box, extent, features, valid)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.multiscale import energies, extremes, probe, slopes, smooth
+from gpuseg.backends.primitives.multiscale import Source, coherence, energies, extremes, probe, slopes, smooth
 from gpuseg.classifier.planes import HALVING, MAX_BANDS, count_bands, enlarge, mix_bands
 from gpuseg.ops.gaussian import gaussian_taps
 
@@ -45,7 +45,7 @@ def _gaussian(sigma: float, radius: int) -> tuple[float, ...]:
 
 _SIGMA_HALF, _SIGMA_1, _SIGMA_2 = _gaussian(0.6, 2), _gaussian(1, 3), _gaussian(2, 5)
 _DOUBLING = _gaussian(math.sqrt(3), 5)  # Takes sigma from one pixel to two.
-_FAINT = np.float32(0.004)  # Contrast below this share of the range is not amplified.
+_FAINT = 0.004  # Contrast below this share of the range is not amplified.
 
 
 def _multiscale_detail(backend: Backend, channels: Array) -> list[Field]:
@@ -83,14 +83,12 @@ def _multiscale_context(backend: Backend, channels: Array) -> list[Field]:
         fields.append(Field(texture[level][group][2:], level))
     fields += [Field(texture[3][coarse], 3), Field(texture[5][coarse], 5), Field(texture[3][:2], 3)]
     for level, group in ((1, fine), (3, fine), (4, fine), (2, medium)):
-        a, b, magnitude = texture[level][group][:3]
-        fields.append(Field((xp.sqrt(a * a + b * b) / (magnitude + _FAINT))[None], level))
+        fields.append(Field(coherence(backend, texture[level][group], _FAINT), level))
 
     # Darker or brighter than the surroundings, which a change of exposure leaves alone.
-    grid = sharp[1].shape[1:]
-    relative = sharp[1][:1] - enlarge(backend, widest[:1], 3, grid)
-    contrast = enlarge(backend, texture[5][8:9], 4, grid) + _FAINT
-    fields += [Field(relative, 1), Field(xp.concatenate([relative, texture[1][9:11]]) / contrast, 1)]
+    around = enlarge(backend, [Source(widest[:1], 3), Source(texture[5][8:9], 4)], sharp[1].shape[1:])
+    relative, contrast = sharp[1][:1] - around[0], around[1] + np.float32(_FAINT)
+    fields += [Field(relative, 1), Field(relative / contrast, 1), Field(texture[1][9:11] / contrast, 1)]
 
     # Both sides of a line or an edge, and whether it goes on.
     doubled = smooth(backend, texture[1][6:8], _DOUBLING, 1)

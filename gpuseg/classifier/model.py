@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.forest import Forest
-from gpuseg.backends.primitives.scores import softmax
+from gpuseg.backends.primitives.scores import blend, softmax
 from gpuseg.backends.primitives.svm import RbfMachine, prepare_rbf, rbf_scores
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier.extraction import Extractor
@@ -53,7 +53,7 @@ class Evaluator:
         self._lightgbm = prepare_forest(backend, stack.lightgbm)
         self._svm = prepare_rbf(backend, stack.svm)
         self._xgboost = prepare_forest(backend, stack.xgboost)
-        self._certainty = np.float32(stack.certainty)
+        self._certainty = float(np.float32(stack.certainty))
         self._blend = stack.blend.astype(np.float32)
         self._offsets = backend.to_device(stack.offsets.astype(np.float32)[:, :, None])
         backend.to_host(self._offsets)  # Waits for the uploads, which other streams may read next.
@@ -73,28 +73,22 @@ class Evaluator:
 
     def _reconsider(self, backend: Backend, features: Array, scores: Array) -> Array:
         """The stack's scores where LightGBM is in doubt, and LightGBM's own ``scores`` elsewhere."""
-        xp = backend.xp
-        probabilities = xp.empty_like(scores)
-        softmax(backend, scores, probabilities)
-        if self._certainty == 1:
-            return self._stacked(backend, features, scores, probabilities)
-        doubtful = probabilities.max(axis=0) <= self._certainty
+        inputs = backend.xp.empty((2, *scores.shape), np.float32)
+        softmax(backend, scores, inputs[0])
         # Picking the pixels out pays on a CPU, if they are few enough. A GPU would have to stop and count them.
-        if backend.kind == "cuda" or doubtful.mean() > _WORTH_PICKING:
-            return xp.where(doubtful, self._stacked(backend, features, scores, probabilities), scores)
-        if len(picked := np.flatnonzero(doubtful)):
-            parts = (part.take(picked, axis=1) for part in (features, scores, probabilities))
-            scores[:, picked] = self._stacked(backend, *parts)
-        return scores
+        if backend.kind == "cpu" and self._certainty < 1:
+            picked = np.flatnonzero(inputs[0].max(axis=0) <= self._certainty)
+            if len(picked) <= _WORTH_PICKING * scores.shape[1]:
+                parts = (part.take(picked, axis=-1) for part in (features, scores, inputs))
+                scores[:, picked] = self._stacked(backend, *parts)
+                return scores
+        return self._stacked(backend, features, scores, inputs)
 
-    def _stacked(self, backend: Backend, features: Array, tree_scores: Array, probabilities: Array) -> Array:
-        xp = backend.xp
-        svm_scores, scores = xp.empty_like(tree_scores), xp.empty_like(tree_scores)
+    def _stacked(self, backend: Backend, features: Array, tree_scores: Array, inputs: Array) -> Array:
+        """``inputs`` is XGBoost's, (2, n_classes, n_pixels), with LightGBM's half filled in."""
+        svm_scores, scores = backend.xp.empty_like(tree_scores), backend.xp.empty_like(tree_scores)
         rbf_scores(backend, self._svm, features, svm_scores)
-        inputs = xp.empty((2, *scores.shape), np.float32)
-        inputs[0] = probabilities
         softmax(backend, svm_scores, inputs[1])
-        forest_scores(backend, self._xgboost, inputs.reshape(-1, scores.shape[1]), scores)
-        scores += tree_scores * self._blend[0]
-        scores += svm_scores * self._blend[1]
+        forest_scores(backend, self._xgboost, inputs.reshape(2 * len(scores), scores.shape[1]), scores)
+        blend(backend, scores, tree_scores, svm_scores, self._blend, inputs[0], self._certainty)
         return scores

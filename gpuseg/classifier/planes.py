@@ -1,11 +1,12 @@
 """From an image's channels to the scaled, finite planes that the filters read."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.multiscale import expand, smooth
+from gpuseg.backends.primitives.multiscale import Source, expand, mix, smooth
 
 MAX_BANDS = 8
 HALVING = (0.27068, 0.21675, 0.11128, 0.03663)
@@ -67,33 +68,14 @@ def _fits_float32(scaling: Scaling) -> bool:
 
 def mix_bands(backend: Backend, channels: Array) -> Array:
     """The channels' mean, then the bands: two opponent colours for RGB, else channels or runs of them."""
-    n_channels, n_bands = len(channels), count_bands(len(channels))
-    if n_bands == 0:
-        return channels
-    planes = backend.xp.empty((1 + n_bands, *channels.shape[1:]), np.float32)
-    _average(backend, channels, planes[0])
-    if n_channels == 3:
-        backend.xp.subtract(channels[0], channels[2], out=planes[1])
-        backend.xp.subtract(channels[1], planes[0], out=planes[2])
-    else:
-        for band in range(n_bands):
-            run = channels[band * n_channels // n_bands : (band + 1) * n_channels // n_bands]
-            _average(backend, run, planes[1 + band])
-    return planes
+    n_bands = count_bands(len(channels))
+    return mix(backend, channels, n_bands) if n_bands else channels
 
 
-def _average(backend: Backend, planes: Array, out: Array) -> None:
-    """The mean, summed in a fixed order."""
-    total = planes[0]
-    for index in range(1, len(planes)):
-        total = backend.xp.add(total, planes[index], out=out)
-    backend.xp.multiply(total, np.float32(1 / len(planes)), out=out)
-
-
-def enlarge(backend: Backend, planes: Array, levels: int, shape: tuple[int, ...]) -> Array:
-    """(n, B, h, w) ``planes`` on the grid of ``shape``, (B, H, W), which is ``levels`` halvings finer."""
-    out = backend.xp.empty((len(planes), *shape), np.float32)
-    expand(backend, planes, levels, (0, 0, 0), out)
+def enlarge(backend: Backend, sources: Sequence[Source], shape: tuple[int, ...]) -> Array:
+    """The planes of all ``sources`` on the grid of ``shape``, (B, H, W)."""
+    out = backend.xp.empty((sum(len(source.planes) for source in sources), *shape), np.float32)
+    expand(backend, sources, out)
     return out
 
 
@@ -106,6 +88,6 @@ def fill_holes(backend: Backend, channels: Array, valid: Array) -> Array:
     filled = None
     for level in reversed(pyramid):
         sums, weights = level[:-1], level[-1]
-        coarser = np.float32(0.5) if filled is None else enlarge(backend, filled, 1, weights.shape)
+        coarser = np.float32(0.5) if filled is None else enlarge(backend, [Source(filled, 1)], weights.shape)
         filled = xp.where(weights > 0, sums / xp.maximum(weights, np.float32(1e-30)), coarser)
     return filled

@@ -76,11 +76,40 @@ def test_probe(backend, shape):
 @given(level=st.integers(0, 5), top=st.integers(0, 40), left=st.integers(0, 40), size=st.integers(1, 45))
 def test_expand(backend, level, top, left, size):
     coarse = planes(2, 3, -(-(top + size) >> level), -(-(left + size) >> level))
-    out = backend.xp.empty((2, 2, size, size), np.float32)
-    multiscale.expand(backend, backend.to_device(coarse), level, (1, top, left), out)
-    p, b, y, x = np.indices(out.shape)
+    fine = planes(3, 2, size + 1, size + 2)
+    sources = [
+        multiscale.Source(backend.to_device(fine), 0, (0, 1, 2)),
+        multiscale.Source(backend.to_device(coarse), level, (1, top, left)),
+    ]
+    out = backend.xp.empty((5, 2, size, size), np.float32)
+    multiscale.expand(backend, sources, out)
+    out = backend.to_host(out)
+    np.testing.assert_array_equal(out[:3], fine[..., 1:, 2:])
+    p, b, y, x = np.indices(out[3:].shape)
     places = [p, b + 1, (y + top) / 2**level, (x + left) / 2**level]
-    close(backend.to_host(out), ndimage.map_coordinates(coarse, places, order=1, mode="nearest"))
+    close(out[3:], ndimage.map_coordinates(coarse, places, order=1, mode="nearest"))
+
+
+def test_mix(backend):
+    red, green, blue = rgb = planes(3, 2, 9, 30)
+    close(run(backend, multiscale.mix, rgb, 2), [rgb.mean(axis=0), red - blue, green - rgb.mean(axis=0)])
+    many = planes(11, 2, 9, 30)
+    expected = [part.mean(axis=0) for part in (many, *np.split(many, [2, 5, 8]))]
+    close(run(backend, multiscale.mix, many, 4), expected)
+
+
+def test_coherence(backend):
+    means = planes(5, 2, 9, 30)
+    close(run(backend, multiscale.coherence, means, 0.5), [np.hypot(*means[:2]) / (means[2] + 0.5)])
+
+
+@pytest.mark.parametrize("certainty", [0.7, 1])
+def test_blend(backend, certainty):
+    start, first, second, chances = planes(4, 3, 300)
+    out, *inputs, on_device = map(backend.to_device, (start.copy(), first, second, chances))
+    scores.blend(backend, out, *inputs, np.float32([0.3, 2]), on_device, certainty)
+    expected = np.where((chances > certainty).any(axis=0), first, start + first * 0.3 + second * 2)
+    np.testing.assert_array_equal(backend.to_host(out), expected)
 
 
 def test_scores(backend):

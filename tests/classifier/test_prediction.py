@@ -9,9 +9,11 @@ from scipy.special import softmax
 
 from gpuseg import PixelClassifier
 from gpuseg.backends import resolve
+from gpuseg.classifier import lanes, prediction
 from gpuseg.classifier.features import MULTISCALE
 from gpuseg.classifier.model import LEARNERS, Evaluator
 from tests.classifier.scenes import VALUES, extract, scene
+from tests.host import host_backend, traffic
 
 IMAGE, MASK = scene(50, (45, 61))
 
@@ -73,6 +75,30 @@ def test_a_batch_gives_what_each_image_gives_alone(model, backend):
     model.set_params(device=backend)
     for image, result in zip(images, model.predict_outputs(iter(images), ["probabilities"]), strict=True):
         np.testing.assert_array_equal(result["probabilities"], model.predict_proba(image))
+
+
+def test_lanes_change_nothing(model, cuda, monkeypatch):
+    images = [IMAGE[:30, :40], IMAGE[:9, :11], IMAGE[9:18, :11], IMAGE[18:27, :11]]
+    expected = list(model.set_params(device=cuda).predict_outputs(images))
+    entered = []
+    monkeypatch.setattr(cuda.driver, "lane", lambda lane=cuda.driver.lane: entered.append(1) or lane())
+    monkeypatch.setattr(lanes, "_LANE_BYTES", 1)
+    monkeypatch.setattr(prediction, "_LANE_SIDE", 30)
+    monkeypatch.setitem(prediction._SHARE_PIXELS, "cuda", 200)
+    np.testing.assert_array_equal(model.predict_proba(images[0]), expected[0]["probabilities"])
+    assert len(entered) == 2
+    np.testing.assert_equal(list(model.predict_outputs(images)), expected)
+    assert len(entered) == 2 + 3
+    list(model.predict_many(map(cuda.to_device, images)))
+    assert len(entered) == 2 + 3
+
+
+def test_a_batch_asks_little_of_a_gpu(model):
+    model.set_params(device=host_backend()).predict(IMAGE[:2, :2])
+    with traffic.tally() as seen:
+        list(model.predict_outputs([IMAGE[:8, :8]] * 5))
+    counts = traffic.totals(seen)
+    assert counts["waits"] == 1 and counts["kernels"] + counts["operations"] <= 80
 
 
 def test_threads_tiles_and_layout_change_nothing(model):

@@ -1,12 +1,13 @@
 """The multiscale filters on the CPU. Each works a row at a time, in loops that vectorise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.primitives.multiscale import Source
 
 _GRAIN = 1 << 16  # Pixels that make a thread worth waking.
 _ZERO, _QUARTER, _HALF, _ONE, _TWO, _TINY = map(np.float32, (0, 0.25, 0.5, 1, 2, 1e-12))
@@ -20,6 +21,28 @@ def _over_rows(
     out = out.reshape(len(out), len(planes), *out.shape[-2:])
     spans = backend.spans(len(planes) * out.shape[2], _GRAIN // out.shape[3])
     backend.map(lambda span: rows(planes, out, *span, *args), spans)
+
+
+def mix(backend: Backend, channels: np.ndarray, n_bands: int) -> np.ndarray:
+    n_channels = len(channels)
+    out = np.empty((1 + n_bands, *channels.shape[1:]), np.float32)
+    _average(channels, out[0])
+    if n_channels == 3:
+        np.subtract(channels[0], channels[2], out=out[1])
+        np.subtract(channels[1], out[0], out=out[2])
+    else:
+        for band in range(n_bands):
+            _average(
+                channels[band * n_channels // n_bands : (band + 1) * n_channels // n_bands], out[1 + band]
+            )
+    return out
+
+
+def _average(planes: np.ndarray, out: np.ndarray) -> None:
+    total = planes[0]
+    for plane in planes[1:]:
+        total = np.add(total, plane, out=out)
+    np.multiply(total, np.float32(1 / len(planes)), out=out)
 
 
 def smooth(backend: Backend, planes: np.ndarray, taps: tuple[float, ...], step: int) -> np.ndarray:
@@ -41,6 +64,11 @@ def energies(backend: Backend, planes: np.ndarray) -> np.ndarray:
     return out
 
 
+def coherence(backend: Backend, means: np.ndarray, floor: float) -> np.ndarray:
+    a, b, magnitude = means[:3]
+    return (np.sqrt(a * a + b * b) / (magnitude + np.float32(floor)))[None]
+
+
 def extremes(backend: Backend, planes: np.ndarray, radius: int) -> np.ndarray:
     out = np.empty((2, *planes.shape), np.float32)
     _over_rows(backend, _extremes, planes, out, radius)
@@ -53,10 +81,10 @@ def probe(backend: Backend, planes: np.ndarray, doubled: np.ndarray, distance: f
     return out
 
 
-def expand(
-    backend: Backend, planes: np.ndarray, level: int, origin: tuple[int, int, int], out: np.ndarray
-) -> None:
-    _expand(planes, level, *origin, out)
+def expand(backend: Backend, sources: Sequence[Source], out: np.ndarray) -> None:
+    for planes, level, origin in sources:
+        _expand(planes, level, *origin, out[: len(planes)])
+        out = out[len(planes) :]
 
 
 @inline

@@ -14,6 +14,21 @@ def softmax(backend: Backend, scores: np.ndarray, out: np.ndarray) -> None:
     out /= sum(out)  # Row by row: ndarray.sum changes its order of additions with the shape.
 
 
+def blend(
+    backend: Backend,
+    scores: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    weights: np.ndarray,
+    chances: np.ndarray,
+    certainty: float,
+) -> None:
+    scores += first * weights[0]
+    scores += second * weights[1]
+    if certainty < 1:
+        np.copyto(scores, first, where=chances.max(axis=0) > certainty)
+
+
 def best_class(backend: Backend, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
     return _best_class(scores, values)
 

@@ -4,10 +4,31 @@ Planes are float32, ``(..., H, W)``, and finite. Every backend gives the same bi
 depends on its neighbourhood alone, not on where that lies in the array.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from gpuseg.backends.base import Array, Backend
 from gpuseg.backends.primitives import primitive
 
 N_TAPS = 6
+
+
+class Source(NamedTuple):
+    """(n, B, h, w) planes for :func:`expand`. Pixel ``i`` lies at ``i * 2**level``, and the last one repeats."""
+
+    planes: Array
+    level: int
+    origin: tuple[int, int, int] = (0, 0, 0)
+    """The image, row and column of the enlargement at which the output starts."""
+
+
+@primitive
+def mix(backend: Backend, channels: Array, n_bands: int) -> Array:
+    """(C, ...) -> (1 + n_bands, ...): the channels' mean, then the bands.
+
+    Those of three channels are red less blue, and green less the mean. Otherwise they are the means of runs of
+    channels. A mean is a sum from left to right, times a reciprocal.
+    """
 
 
 @primitive
@@ -36,6 +57,14 @@ def energies(backend: Backend, planes: Array) -> Array:
 
 
 @primitive
+def coherence(backend: Backend, means: Array, floor: float) -> Array:
+    """(1, ..., H, W): how far gradients agree in direction, from the means of the first three :func:`energies`.
+
+    It is the length of the doubled gradient, divided by the magnitude plus ``floor``.
+    """
+
+
+@primitive
 def extremes(backend: Backend, planes: Array, radius: int) -> Array:
     """(2, ..., H, W): the least and the greatest value in a square around the pixel, less its own."""
 
@@ -50,9 +79,5 @@ def probe(backend: Backend, planes: Array, doubled: Array, distance: float) -> A
 
 
 @primitive
-def expand(backend: Backend, planes: Array, level: int, origin: tuple[int, int, int], out: Array) -> None:
-    """Fill ``out``, (n, b, H, W), with a bilinear enlargement of (n, B, h, w) ``planes`` by ``2**level``.
-
-    ``origin`` is the image, row and column of the enlargement at which ``out`` starts. Pixel ``i`` of
-    ``planes`` lies at ``i * 2**level``, and the last one repeats.
-    """
+def expand(backend: Backend, sources: Sequence[Source], out: Array) -> None:
+    """Fill ``out``, (n_planes, b, H, W), with bilinear enlargements of the planes of each source in turn."""
