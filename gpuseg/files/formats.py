@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from typing import BinaryIO
 
 from gpuseg.files.header import Refusal, check_header
+from gpuseg.files.plain_tiff import plain_tiff
 from gpuseg.files.raster import PathLike, Raster, blaming
 
 _SIGNATURES = re.compile(
@@ -17,20 +18,22 @@ _SIGNATURES = re.compile(
 
 
 @contextmanager
-def open_raster(path: PathLike, max_pixels: int | None = None, labels: bool = False) -> Iterator[Raster]:
+def open_raster(
+    path: PathLike, max_pixels: int | None = None, labels: bool = False, threads: int = 1
+) -> Iterator[Raster]:
     """The stored samples of a file whose header is within the limits. ``labels`` says what it holds."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is a {type(path).__name__}; pass the name of an image file")
     with open(path, "rb") as file:
         with blaming(path):
-            raster = _decoder(file, labels)
+            raster = _decoder(file, labels, threads)
         with closing(raster):
             with blaming(path):
                 check_header(raster.header, max_pixels)
             yield raster
 
 
-def _decoder(file: BinaryIO, labels: bool) -> Raster:
+def _decoder(file: BinaryIO, labels: bool, threads: int) -> Raster:
     start = file.read(12)
     file.seek(0)
     match = _SIGNATURES.match(start)
@@ -39,13 +42,15 @@ def _decoder(file: BinaryIO, labels: bool) -> Raster:
     if match is None:
         raise Refusal("the file is not a PNG, JPEG, TIFF, BMP, WebP, GIF, PNM or .npy image")
     if match.lastgroup == "Tiff":
+        if raster := plain_tiff(file, threads):
+            return raster
         from gpuseg.files.tiff import TiffRaster
 
-        return TiffRaster(file)
+        return TiffRaster(file, threads)
     if match.lastgroup == "Npy":
         from gpuseg.files.npy import NpyRaster
 
-        return NpyRaster(file, labels)
+        return NpyRaster(file, labels, threads)
     from gpuseg.files.pictures import PictureRaster
 
-    return PictureRaster(file, str(match.lastgroup))
+    return PictureRaster(file, str(match.lastgroup), labels)

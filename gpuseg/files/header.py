@@ -16,7 +16,7 @@ MAX_STREAMED_PIXELS = 1 << 36
 """Pixels of a TIFF or .npy file, which can be read a window at a time."""
 
 INCH, CENTIMETRE = 2, 3  # TIFF's ResolutionUnit
-GDAL_NODATA = 42113
+ORIENTATION, GDAL_NODATA = 274, 42113  # TIFF tags; the first is in EXIF too
 CHANNEL_AXES = "CSE"  # tifffile's letters for channel, sample and wavelength
 
 
@@ -68,6 +68,14 @@ class Header:
     def shape(self) -> tuple[int, ...]:
         """The shape of one plane."""
         return (self.height, self.width) if self.channels == 1 else (self.height, self.width, self.channels)
+
+
+def resolution_of(*fractions: Any) -> tuple[float, float] | None:
+    """TIFF's XResolution and YResolution as numbers, if both are sound fractions."""
+    if not all(isinstance(pair, tuple) and len(pair) == 2 and min(pair) > 0 for pair in fractions):
+        return None
+    x, y = (numerator / denominator for numerator, denominator in fractions)
+    return x, y
 
 
 def check_header(header: Header, max_pixels: int | None) -> None:

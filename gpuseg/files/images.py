@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuseg.backends import resolve
 from gpuseg.files.formats import open_raster
 from gpuseg.files.header import Header, check_decoding
 from gpuseg.files.raster import PathLike, Raster, blaming
@@ -15,13 +16,15 @@ _BAND_PIXELS = 1 << 22
 _EXTREME = 3.4e38  # Files often name a float type's last value in too few digits, as in -3.40282e+38.
 
 
-def read_image(path: PathLike) -> np.ndarray:
+def read_image(path: PathLike, *, threads: int | None = None) -> np.ndarray:
     """Read an image file as the array that the commands work on.
 
     Parameters
     ----------
     path : str or path
         A PNG, JPEG, TIFF, BMP, WebP, GIF, PNM or ``.npy`` file.
+    threads : int, optional
+        Threads for a large TIFF or ``.npy`` file; by default, one for each core.
 
     Returns
     -------
@@ -35,7 +38,7 @@ def read_image(path: PathLike) -> np.ndarray:
     ValueError
         If the file is damaged, not an image, or over the limits.
     """
-    with open_image(path) as image:
+    with open_image(path, threads=resolve("cpu", threads).threads) as image:
         header = image.header
         if not header.planes:
             return image.read()
@@ -48,9 +51,9 @@ def read_image(path: PathLike) -> np.ndarray:
 
 
 @contextmanager
-def open_image(path: PathLike, max_pixels: int | None = None) -> Iterator["OpenImage"]:
+def open_image(path: PathLike, max_pixels: int | None = None, threads: int = 1) -> Iterator["OpenImage"]:
     """Open an image by its header, refusing planes of over ``max_pixels`` and what exceeds the limits."""
-    with open_raster(path, max_pixels) as raster:
+    with open_raster(path, max_pixels, threads=threads) as raster:
         with blaming(path):
             image = OpenImage(path, raster)
         yield image

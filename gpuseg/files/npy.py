@@ -1,19 +1,19 @@
 """NumPy's .npy files, a window at a time."""
 
-import math
 from typing import BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from gpuseg.files.header import Header, Refusal
-from gpuseg.files.raster import Raster, check_length, map_array
+from gpuseg.files.raster import Raster
+from gpuseg.files.stored import StoredArray
 
 
 class NpyRaster(Raster):
     """An array names no axes: three of them are (H, W, C) in an image, and mostly (N, H, W) in labels."""
 
-    def __init__(self, file: BinaryIO, labels: bool) -> None:
+    def __init__(self, file: BinaryIO, labels: bool, threads: int) -> None:
         major, _ = npy_format.read_magic(file)
         read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
         shape, fortran, dtype = read(file)
@@ -21,7 +21,7 @@ class NpyRaster(Raster):
             raise Refusal(f"the array has shape {shape}; save (H, W) or (H, W, C), or a stack as a TIFF")
         planes = shape[:1] if labels and len(shape) == 3 and shape[2] > 4 else ()
         height, width, channels = (*shape[len(planes) :], 1)[:3]
-        if height <= 8 and min(width, channels) > 16:
+        if min(width, channels) > 16 and (height <= 8 or height < width == channels):
             raise Refusal(
                 f"the array of shape {shape} seems to have its channels first; save it as (H, W, C)"
             )
@@ -30,9 +30,7 @@ class NpyRaster(Raster):
             height, width, channels, native, planes, "I" * len(planes), stored_dtype=native, streams=True
         )
         stored = (self.header.n_planes, height, width, channels)
-        self._layout = (file, file.tell(), stored, dtype, "F" if fortran else "C")
-        if not dtype.hasobject:
-            check_length(file, file.tell() + math.prod(shape) * dtype.itemsize)
+        self._array = StoredArray(file, file.tell(), stored, dtype, threads, "F" if fortran else "C")
 
     def _decode(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
-        return np.array(map_array(*self._layout)[plane, rows, columns], self.header.dtype, order="C")
+        return self._array.read((plane, rows, columns))

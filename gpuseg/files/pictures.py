@@ -1,23 +1,28 @@
 """PNG, JPEG, BMP, WebP, GIF and PNM, through Pillow."""
 
+import io
+import os
 import threading
 from importlib import import_module
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
-from gpuseg.files.header import INCH, Calibration, Header, Refusal
+from gpuseg.files.header import INCH, ORIENTATION, Calibration, Header, Refusal
 from gpuseg.files.raster import Raster, upright
 
-_ORIENTATION = 274
+_SMALL_FILE_BYTES = 1 << 22
 _BAND_PIXELS = 1 << 18  # Pillow copies twice on the way to an array, which is cheap within the cache.
 _DTYPES = {"1": bool, "I;16": np.uint16, "I": np.uint16}  # "I" is 16-bit PNM.
 _WIDE_PNG_CHANNELS = {2: 3, 4: 2, 6: 4}  # By colour type.
 
 
 class PictureRaster(Raster):
-    def __init__(self, file: BinaryIO, kind: str) -> None:
+    def __init__(self, file: BinaryIO, kind: str, labels: bool) -> None:
+        if os.fstat(file.fileno()).st_size <= _SMALL_FILE_BYTES:
+            # Every read, seek and tell of a real file hands the interpreter to another thread.
+            file = io.BytesIO(file.read())
         start = file.read(32)
         self.lossy = "JPEG" if kind == "Jpeg" else "lossy WebP" if kind == "WebP" and _has_vp8(file) else None
         file.seek(0)
@@ -25,8 +30,8 @@ class PictureRaster(Raster):
         picture = getattr(import_module(f"PIL.{kind}ImagePlugin"), f"{kind}ImageFile")(file)
         if getattr(picture, "is_animated", False):
             raise Refusal("the file is an animation; save its frames as separate files or as a TIFF stack")
-        if kind == "Ppm" and picture.mode == "RGB" and _largest_sample(picture) > 255:
-            raise Refusal("the file is a PPM with 16-bit colours; save it as PNG or TIFF, which keep them")
+        levels = _stop_rescaling(picture) if kind == "Ppm" else None
+        self._levels = None if labels and picture.mode != "RGB" else levels  # Class numbers have no scale.
         self._file, self._picture = file, picture
         self._lock = threading.Lock()
         self._samples: np.ndarray | None = None
@@ -46,6 +51,10 @@ class PictureRaster(Raster):
         height, width = upright(picture.size[::-1], self.orientation)
         calibration = _calibration(picture, self.orientation)
         self.header = Header(height, width, channels, dtype, calibration=calibration, stored_dtype=dtype)
+
+    def close(self) -> None:
+        self._picture.close()
+        self._samples = None
 
     def _decode(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
         with self._lock:
@@ -74,7 +83,7 @@ class PictureRaster(Raster):
             )
             # Pillow's True is the byte 255.
             samples[top : top + step] = np.atleast_3d(band.view(np.uint8) if band.dtype == bool else band)
-        return samples
+        return samples if self._levels is None else self._levels.take(samples, mode="clip")
 
 
 def _palette(picture: Any) -> np.ndarray:
@@ -93,10 +102,24 @@ def _palette(picture: Any) -> np.ndarray:
     return table
 
 
-def _largest_sample(picture: Any) -> int:
-    """The maximum that a PNM file states. Pillow passes it to the decoders that rescale."""
-    decoder, _, _, arguments = picture.tile[0]
-    return 255 if decoder == "raw" else arguments[-1]
+def _stop_rescaling(picture: Any) -> np.ndarray | None:
+    """Make a PNM file give its stored samples, and return the table that stretches them to the full range.
+
+    Pillow would stretch them pixel by pixel in Python, if the file's maximum is not that of its type.
+    """
+    decoder, extents, offset, arguments = picture.tile[0]
+    if decoder == "raw" or picture.mode == "1":
+        return None
+    largest, wide = arguments[-1], picture.mode == "I"
+    if largest > 255 and not wide:
+        raise Refusal("the file is a PPM with 16-bit colours; save it as PNG or TIFF, which keep them")
+    full = 0xFFFF if wide else 0xFF
+    if decoder == "ppm":
+        decoder, arguments = "raw", "I;16B" if wide else picture.mode
+    else:
+        arguments = (arguments[0], full)
+    picture.tile = [ImageFile._Tile(decoder, extents, offset, arguments)]
+    return np.rint(np.arange(largest + 1) / largest * full).astype(np.uint16 if wide else np.uint8)
 
 
 def _orientation(picture: Any) -> Any:
@@ -108,7 +131,7 @@ def _orientation(picture: Any) -> Any:
         exif.load(picture.info["exif"])
     except (SyntaxError, ValueError, OSError):
         return 1  # Viewers pass over damaged EXIF data too.
-    return exif.get(_ORIENTATION, 1)
+    return exif.get(ORIENTATION, 1)
 
 
 def _calibration(picture: Any, orientation: Any) -> Calibration:

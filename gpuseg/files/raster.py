@@ -1,12 +1,11 @@
 """The samples of a file as they are stored, which ``images`` reads as a picture and ``labels`` as a mask."""
 
 import errno
-import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -37,26 +36,9 @@ def blaming(path: PathLike) -> Iterator[None]:
         ) from error
 
 
-def swaps_axes(orientation: Any) -> bool:
-    return bool(_TURNS.get(orientation, (0, 0, 0))[2])
-
-
 def upright(pair: tuple[Any, Any], orientation: Any) -> tuple[Any, Any]:
     """A stored (height, width) or (x, y) pair as it is shown."""
-    return (pair[1], pair[0]) if swaps_axes(orientation) else pair
-
-
-def map_array(file: BinaryIO, offset: int, shape: tuple[int, ...], dtype: np.dtype, order: Any = "C") -> Any:
-    """Uncompressed samples as an array. Map once per window: pages count as memory while they stay mapped."""
-    pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return np.ndarray(shape, dtype, pages, offset, order=order)
-
-
-def check_length(file: BinaryIO, end: int) -> None:
-    """Refuse a file that ends before its header says it does."""
-    length = os.fstat(file.fileno()).st_size
-    if length < end:
-        raise Refusal(f"the file is truncated: it has {length:,} bytes, and its pixels need {end:,}")
+    return (pair[1], pair[0]) if _TURNS.get(orientation, (0, 0, 0))[2] else pair
 
 
 class Raster(ABC):

@@ -10,13 +10,22 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from gpuseg.files.header import CHANNEL_AXES, GDAL_NODATA, Calibration, Header, Refusal, check_decoding
-from gpuseg.files.raster import Raster, check_length, map_array, upright
+from gpuseg.files.header import (
+    CHANNEL_AXES,
+    GDAL_NODATA,
+    ORIENTATION,
+    Calibration,
+    Header,
+    Refusal,
+    check_decoding,
+    resolution_of,
+)
+from gpuseg.files.raster import Raster, upright
 from gpuseg.files.stamps import TIFF_TAG
+from gpuseg.files.stored import StoredArray
 from gpuseg.files.tiff_segments import SegmentReader
 
 _GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
-_ORIENTATION = 274
 _JPEG = (6, 7, 33007, 34892)
 _VERBATIM = (1, 5, 8, 32773, 32946)  # Other decoders turn YCbCr into RGB.
 _LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
@@ -27,8 +36,8 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 class TiffRaster(Raster):
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, threads: int) -> None:
+        self._file, self._threads = file, threads
         self._tiff = tiff = tifffile.TiffFile(file)
         _check_chain(tiff)
         calibration_source = tiff.ome_metadata
@@ -51,7 +60,7 @@ class TiffRaster(Raster):
         channels = math.prod(size for axis, size in sizes if axis in CHANNEL_AXES)
 
         geotags = tuple(_copy(tag) for tag in page.tags if tag.code in _GEOTAGS)
-        self.orientation = 1 if geotags else page.tags.valueof(_ORIENTATION, 1)  # GIS programs ignore it.
+        self.orientation = 1 if geotags else page.tags.valueof(ORIENTATION, 1)  # GIS programs ignore it.
         height, width = upright((dict(sizes)["Y"], dict(sizes)["X"]), self.orientation)
         calibration = Calibration(
             _resolution(page, self.orientation),
@@ -74,7 +83,7 @@ class TiffRaster(Raster):
             streams=self._paged or first.dataoffset is not None,
         )
         self._interpret(page)
-        self._segments = SegmentReader(tiff.filehandle, self.nodata)
+        self._segments = SegmentReader(tiff.filehandle, self.nodata, threads)
         self._loaded: dict[int, np.ndarray] = {}
 
     def close(self) -> None:
@@ -128,27 +137,28 @@ class TiffRaster(Raster):
         kept = [axis for axis in axes if axis in spans]
         order = sorted(range(len(kept)), key=lambda i: "XY".find(kept[i]), reverse=True)
         size = (rows.stop - rows.start, columns.stop - columns.start, self.header.channels)
-        whole = math.prod(size) == series.size
-        block = self._array(which, whole)[key].transpose(order)
-        return np.array(block, self.header.dtype, order="C", copy=None if whole else True).reshape(size)
+        return self._read(which, key, order).reshape(size)
 
-    def _array(self, which: int, fresh: bool) -> np.ndarray:
-        """A series: a ``fresh`` array, or else mapped if it is stored plainly and decoded once if not."""
-        series = self._series[which]
-        if series.dataoffset is not None:
-            check_length(self._file, series.dataoffset + series.nbytes)
-            if not fresh:
-                stored = self.header.dtype.newbyteorder(self._tiff.byteorder)
-                return map_array(self._file, series.dataoffset, series.shape, stored)
+    def _read(self, which: int, key: tuple[int | slice, ...], order: list[int]) -> np.ndarray:
+        """Part of a series, as ``StoredArray.read``. Pages that do not follow its axes are decoded once."""
+        series, dtype = self._series[which], self.header.dtype
         with self._segments.lock:
-            if fresh:
-                return series.asarray(maxworkers=1)
+            if series.dataoffset is not None:
+                stored = dtype.newbyteorder(self._tiff.byteorder)
+                array = StoredArray(self._file, series.dataoffset, series.shape, stored, self._threads)
+                return array.read(key, order)
             if which not in self._loaded:
-                check_decoding(
-                    series.size // self.header.channels, self.header.channels * series.dtype.itemsize
-                )
-                self._loaded = {which: series.asarray(maxworkers=1)}
-            return self._loaded[which]
+                check_decoding(series.size // self.header.channels, self.header.channels * dtype.itemsize)
+                self._loaded = {which: series.asarray(maxworkers=self._threads)}
+            return np.array(self._loaded[which][key].transpose(order), dtype, order="C")
+
+
+def stated_length(file: BinaryIO) -> int:
+    """Where the last pixels of a TIFF end. Raises ValueError if pages are missing."""
+    with tifffile.TiffFile(file) as tiff:
+        _check_chain(tiff)
+        segments = (zip(page.dataoffsets, page.databytecounts, strict=True) for page in tiff.pages)
+        return max(offset + length for pairs in segments for offset, length in pairs)
 
 
 def _check_chain(tiff: Any) -> None:
@@ -158,7 +168,9 @@ def _check_chain(tiff: Any) -> None:
     tiff.filehandle.seek(tiff.pages.next_page_offset)
     following = tiff.filehandle.read(tiff.tiff.offsetsize)
     promised = (tiff.imagej_metadata or {}).get("images", 1)
-    if any(following) or (len(tiff.pages) == 1 and tiff.series[0].size < promised * tiff.pages.first.size):
+    # ImageJ saves a large stack as one page with all the pixels behind it.
+    one_for_all = promised > 1 and len(tiff.pages) == 1
+    if any(following) or (one_for_all and tiff.series[0].size < promised * tiff.pages.first.size):
         raise Refusal(f"the file is truncated or damaged after page {len(tiff.pages):,}")
 
 
@@ -212,11 +224,8 @@ def _copy(tag: Any) -> tuple[int, int, int, Any]:
 
 
 def _resolution(page: Any, orientation: Any) -> tuple[float, float] | None:
-    fractions = [page.tags.valueof(code, (0, 0)) for code in (282, 283)]
-    if not all(isinstance(pair, tuple) and len(pair) == 2 and min(pair) > 0 for pair in fractions):
-        return None
-    x, y = (numerator / denominator for numerator, denominator in fractions)
-    return upright((x, y), orientation)
+    resolution = resolution_of(page.tags.valueof(282), page.tags.valueof(283))
+    return resolution and upright(resolution, orientation)
 
 
 def _imagej_scale(tiff: Any) -> dict[str, Any] | None:

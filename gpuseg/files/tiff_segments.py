@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from gpuseg.backends.threads import thread_map
 from gpuseg.files.header import CHANNEL_AXES, Refusal, check_decoding
 
 _CACHE_BYTES = 256 << 20
+_THREAD_BYTES = 1 << 17  # Decoded samples that are worth a thread of their own.
 
 
 class SegmentReader:
     """Keeps about one row of windows decoded, since neighbouring windows share strips and overlap."""
 
-    def __init__(self, handle: Any, nodata: float | None) -> None:
+    def __init__(self, handle: Any, nodata: float | None, threads: int) -> None:
         self.lock = threading.RLock()
         self._handle = handle
         self._nodata = nodata
+        self._threads = threads
         self._cache: OrderedDict[tuple[int, int], np.ndarray] = OrderedDict()
         self._cached_bytes = 0
 
@@ -48,7 +51,8 @@ class SegmentReader:
         column_bytes = (len(ys) + 1) * deep * tall * wide * pixel_bytes * _channel_sheets(series)
         whole = window.shape[:2] == (height, width)
         budget = 0 if whole else max(column_bytes * len(xs), min(column_bytes * across, _CACHE_BYTES))
-        for y in ys:
+
+        def fill(y: int) -> None:
             into_y, from_y = _overlap(rows, y * tall, tall)
             for x in xs:
                 into_x, from_x = _overlap(columns, x * wide, wide)
@@ -57,6 +61,8 @@ class SegmentReader:
                     window[into_y, into_x] = segment[z % deep, from_y, from_x]
                 else:  # Sparse files leave out what holds no data.
                     window[into_y, into_x] = key.nodata if self._nodata is not None else 0
+
+        thread_map(fill, ys, max(1, min(self._threads, window.nbytes // _THREAD_BYTES)))
         return window
 
     def _segment(self, page: Any, index: int, budget: int) -> np.ndarray | None:

@@ -15,7 +15,7 @@ from gpuseg.files.label_codes import LabelCode, class_code, region_code
 from gpuseg.files.legend import Legend
 from gpuseg.files.raster import PathLike
 from gpuseg.files.sinks import Meaning, PngSink, TiffSink
-from gpuseg.files.stamps import note_text, record_size
+from gpuseg.files.stamps import note_text
 from gpuseg.ops.atomic import replacing
 
 
@@ -99,10 +99,12 @@ class Writer:
             self._code = class_code(legend, self._is_tiff, bool(header.calibration.geotags))
         self._low = self._high = 0
         self._dtype = np.dtype(np.uint8)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if header.n_planes == 1:
+        folder = path.parent
+        if not folder.is_dir():
+            folder.mkdir(parents=True, exist_ok=True)
+        if header.planes and header.n_planes == 1:
             header = replace(header, planes=(), plane_axes="")
-        self._sink = TiffSink(header, path.parent, tile) if self._is_tiff else PngSink(header)
+        self._sink = TiffSink(header, folder, tile) if self._is_tiff else PngSink(header)
 
     def add(self, array: np.ndarray) -> None:
         """The next plane or tile. Tiles at the right and lower edges are cropped to the image."""
@@ -131,7 +133,6 @@ class Writer:
             meaning = Meaning(note_text(self._kind, stamp, **names), self._dtype, nodata=np.nan, rgb=False)
         with replacing(self._path) as temporary:
             self._sink.write(temporary, meaning)
-            record_size(temporary, meaning.note)
 
     def close(self) -> None:
         self._sink.close()

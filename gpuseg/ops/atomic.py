@@ -13,13 +13,14 @@ _TEMPORARY = re.compile(r"\.gpuseg-[0-9a-f]{8}-[0-9a-f]{16}\.part")
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path beside ``path``, which takes its place if the block succeeds and is removed if not."""
-    target = Path(path)
-    temporary = target.with_name(f"{temporary_prefix(target.name)}-{os.urandom(8).hex()}.part")
+    folder, name = os.path.split(path)
+    temporary = Path(os.path.join(folder, f"{temporary_prefix(name)}-{os.urandom(8).hex()}.part"))
     try:
         yield temporary
-        os.replace(temporary, target)
-    finally:
+        os.replace(temporary, path)
+    except BaseException:
         temporary.unlink(missing_ok=True)
+        raise
 
 
 def temporary_prefix(name: str) -> str:

@@ -22,6 +22,7 @@ from gpuseg.runs.plan import Entry, Plan, output_path
 from gpuseg.runs.record import Outcome, failure
 
 _ABANDONED_SECONDS = 24 * 3600
+_BLOCK_BYTES = 120 << 10
 
 
 class Task(NamedTuple):
@@ -49,8 +50,11 @@ def state_of(source: str) -> str:
 
 def digest_of(path: str) -> str:
     """A digest of a file's contents."""
+    digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        while block := file.read(_BLOCK_BYTES):  # hashlib.file_digest clears a buffer larger than most files.
+            digest.update(block)
+    return digest.hexdigest()[:32]
 
 
 def stamp_of(kind: str, recipe: str, digest: str, state: str) -> str:
@@ -65,6 +69,8 @@ def check_replaceable(target: str | os.PathLike[str], *sources: str | os.PathLik
         return None
     if any(os.path.samestat(status, os.stat(source)) for source in sources):
         raise ValueError(f"{target} is an input and will not be replaced; write somewhere else")
+    if stat.S_ISREG(status.st_mode) and not status.st_size:
+        return ""  # A power cut leaves the names of the last outputs, without their contents.
     is_file = stat.S_ISREG(status.st_mode) or os.path.isfile(target)
     stamp = read_stamp(target) if is_file else None
     if stamp is None:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from gpuseg import read_image
+from gpuseg import read_image, read_labels
 from gpuseg.files.images import open_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (21, 34, 3), np.uint8)
@@ -159,6 +159,7 @@ def test_lazy_planes_slice_as_arrays_do(tmp_path, rows, columns):
         (np.zeros((2, 2), complex), "type complex"),
         (np.zeros(5), r"shape \(5,\)"),
         (np.zeros((3, 64, 64)), "channels first"),
+        (np.zeros((13, 64, 64)), "channels first"),
         (np.zeros((0, 5)), "empty"),
         (np.zeros((2, 2, 300)), "300 channels"),
     ],
@@ -240,3 +241,14 @@ def test_a_16_bit_ppm_is_not_cut_down_to_8_bits(tmp_path):
     (tmp_path / "a.ppm").write_bytes(b"P6 1 1 65535\n" + bytes(6))
     with pytest.raises(ValueError, match="16-bit colours"):
         read_image(tmp_path / "a.ppm")
+
+
+@pytest.mark.parametrize("largest", [1, 3, 100, 255, 4095, 65535])
+@pytest.mark.parametrize("magic", ["P2", "P5"])
+def test_a_pgm_is_stretched_as_a_picture_but_not_as_a_mask(tmp_path, magic, largest):
+    stored = np.linspace(0, largest, 300).astype(">u2" if largest > 255 else "u1").reshape(15, 20)
+    body = stored.tobytes() if magic == "P5" else " ".join(map(str, stored.flat)).encode()
+    (tmp_path / "a.pgm").write_bytes(f"{magic} 20 15 {largest}\n".encode() + body)
+    with Image.open(tmp_path / "a.pgm") as picture:
+        np.testing.assert_array_equal(read_image(tmp_path / "a.pgm"), np.asarray(picture))
+    np.testing.assert_array_equal(read_labels(tmp_path / "a.pgm"), stored)

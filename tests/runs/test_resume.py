@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, PngImagePlugin
 
 import gpuseg
+from gpuseg.files.stamps import TIFF_TAG
 from gpuseg.ops.atomic import temporary_prefix
 from gpuseg.runs import Progress
 from tests.runs.fakes import Bands, contents, expected, picture, pictures, record_lines, run_bands, totals
@@ -191,3 +193,28 @@ def test_an_output_that_somebody_corrected_is_never_replaced(folders):
     summary = run_bands(*folders, Bands(step=32))
     assert totals(summary) == (2, 0, 1) and "was edited" in summary.failures[0].error
     assert path.read_bytes() == corrected and (gpuseg.read_labels(path)[:5, :5] == 1).all()
+
+
+def test_a_corrected_tiff_that_became_smaller_is_not_taken_for_one_cut_short(tmp_path):
+    picture(tmp_path / "in" / "a.tif", shape=(60, 80))
+    run_bands(tmp_path / "in", tmp_path / "out")
+    path = tmp_path / "out" / "a.tif"
+    whole = path.read_bytes()
+    for length in (len(whole) - 1, len(whole) - 500):
+        path.write_bytes(whole[:length])
+        assert totals(run_bands(tmp_path / "in", tmp_path / "out")) == (1, 0, 0)
+    with tifffile.TiffFile(path) as tiff:
+        note = (TIFF_TAG, 2, 0, tiff.pages[0].tags[TIFF_TAG].value)
+    tifffile.imwrite(path, np.ones((60, 80), np.uint8), compression="zlib", extratags=[note])
+    corrected = path.read_bytes()
+    assert len(corrected) < len(whole)
+    assert "was edited" in run_bands(tmp_path / "in", tmp_path / "out").failures[0].error
+    assert path.read_bytes() == corrected
+
+
+def test_an_output_that_a_power_cut_left_empty_is_made_again(folders):
+    run_bands(*folders)
+    whole = contents(folders[1])
+    (folders[1] / "001.png").write_bytes(b"")
+    assert totals(run_bands(*folders)) == (1, 2, 0)
+    assert contents(folders[1]) == whole
