@@ -89,13 +89,14 @@ def class_scores(
     ignored = ignored_values(ignore)
     backend, tables = tabulate(labels, truth, mask, ignored, device, threads)
     scores = ClassScores(Counter(), Counter(), Counter())
-    for xp, *cells in tables:
+    for table in tables:
         with backend.active():
-            said, true, counts = cells if xp is np else map(backend.to_host, cells)
-        scored = true >= 0
-        _add(scores.actual, true, counts, scored)
-        _add(scores.correct, true, counts, scored & (said == true))
-        _add(scores.predicted, said, counts, scored & (said >= 0))
+            table = table.on_host(backend)
+        said, true, counts = table.cells()
+        scored = counts * (true >= 0)
+        _add(scores.actual, table.truth_ids, table.columns, scored)
+        _add(scores.correct, table.truth_ids, table.columns, scored * (said == true))
+        _add(scores.predicted, table.label_ids, table.rows, scored * (said >= 0))
     for value in ignored:
         del scores.predicted[value]
     if not scores.actual:
@@ -154,7 +155,7 @@ def accuracy(
     return class_scores(labels, truth, mask=mask, ignore=ignore, device=device, threads=threads).accuracy
 
 
-def _add(totals: Counter[int], values: np.ndarray, counts: np.ndarray, chosen: np.ndarray) -> None:
-    classes, index = np.unique(values[chosen], return_inverse=True)
-    sums = np.bincount(index, counts[chosen]).astype(np.int64)
-    totals.update(dict(zip(classes.tolist(), sums.tolist(), strict=True)))
+def _add(totals: Counter[int], ids: np.ndarray, codes: np.ndarray, counts: np.ndarray) -> None:
+    sums = np.bincount(codes, counts).astype(np.int64)
+    (found,) = sums.nonzero()
+    totals.update(dict(zip(ids[found].tolist(), sums[found].tolist(), strict=True)))

@@ -1,6 +1,6 @@
 """The sparse table of overlaps between two label maps, from which every label score follows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,20 +13,34 @@ Ignore: TypeAlias = int | Iterable[int] | None
 _PIECE = {"cpu": 1 << 18, "cuda": 1 << 26}  # Pixels counted at once; on the CPU a piece stays in the cache.
 _SMALL_TABLE = 1 << 15  # Below this many cells, one copy to the host is cheaper than a score's launches.
 _SHORT_RUN = 5  # Runs that are shorter on average cost more to find than they save.
+_FEW_PIXELS = {"cpu": 1 << 13, "cuda": 1 << 20}  # So do any runs among fewer pixels than this.
 _FEW_CELLS = 4096
 
 
 class Table(NamedTuple):
-    """Cell ``i`` says that ``counts[i]`` pixels have ``labels[i]`` and ``truth[i]``. No cell is empty."""
+    """``counts[i]`` pixels have ``label_ids[rows[i]]`` and ``truth_ids[columns[i]]``. No cell is empty."""
 
     xp: Any
-    labels: Array
-    truth: Array
+    rows: Array
+    columns: Array
     counts: Array
     """float64, in which sums of counts are exact in any order."""
+    label_ids: Array
+    truth_ids: Array
+    """int64. Some may have no cell."""
 
-    def where(self, kept: Array) -> "Table":
-        return Table(self.xp, self.labels[kept], self.truth[kept], self.counts[kept])
+    def cells(self) -> tuple[Array, Array, Array]:
+        """The two ids and the count of each cell."""
+        return self.label_ids.take(self.rows), self.truth_ids.take(self.columns), self.counts
+
+    def without(self, truth_id: int) -> "Table":
+        (kept,) = (self.truth_ids != truth_id).take(self.columns).nonzero()
+        return self._replace(
+            rows=self.rows.take(kept), columns=self.columns.take(kept), counts=self.counts.take(kept)
+        )
+
+    def on_host(self, backend: Backend) -> "Table":
+        return self if self.xp is np else Table(np, *backend.borrow_all(*self[1:]))
 
 
 def tabulate(
@@ -45,7 +59,7 @@ def tabulate(
         first = _flat_ids(backend, labels, kept, "labels")
         tables = [_table(backend, first, _flat_ids(backend, one, kept, "truth")) for one in truths]
         for value in ignored:
-            tables = [table.where(table.truth != value) for table in tables]
+            tables = [table.without(value) for table in tables]
     return backend, tables
 
 
@@ -60,22 +74,6 @@ def as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:
     if not mask.any():
         raise ValueError("mask is False everywhere; pass True for each pixel to score")
     return mask
-
-
-def map_pieces(backend: Backend, function: Callable[[Any], Any], pieces: Iterable[Any]) -> list[Any]:
-    """``function`` of each piece; on a GPU in turn, since other threads lack the caller's stream."""
-    return backend.map(function, pieces) if backend.kind == "cpu" else [function(piece) for piece in pieces]
-
-
-def encode(xp: Any, ids: Array) -> tuple[Array, int, Callable[[Array], Array]]:
-    """Codes for ``ids``, a bound on them that is in proportion to ``ids``, and the way back to the ids."""
-    low, high = int(ids.min()), int(ids.max())
-    if high - low > 2 * ids.size + 1024:
-        values, codes = xp.unique(ids, return_inverse=True)
-        return codes, len(values), values.astype(np.int64).take
-    if 0 <= low <= 1:
-        return ids, high + 1, lambda codes: codes
-    return xp.subtract(ids, np.int64(low), dtype=np.int64), high - low + 1, lambda codes: codes + low
 
 
 def _each_truth(truth: Any, shape: tuple[int, ...]) -> list[Array]:
@@ -113,20 +111,27 @@ def _flat_ids(backend: Backend, array: Array, kept: Array | None, name: str) -> 
 def _table(backend: Backend, first: Array, second: Array) -> Table:
     xp, step = backend.xp, _PIECE[backend.kind]
 
-    def count(start: int) -> tuple[Array, Array, Array]:
-        return _cells(xp, *_runs(xp, first[start : start + step], second[start : start + step]))
+    def count(worker: Backend, start: int) -> Table:
+        return _count(worker, *_runs(worker, first[start : start + step], second[start : start + step]))
 
-    parts = map_pieces(backend, count, range(0, first.size, step))
-    cells = parts[0] if len(parts) == 1 else _cells(xp, *map(xp.concatenate, zip(*parts, strict=True)))
-    return Table(np, *map(backend.to_host, cells)) if len(cells[0]) < _SMALL_TABLE else Table(xp, *cells)
+    if first.size <= step:
+        table = count(backend, 0)
+    else:
+        parts = backend.share(lambda *piece: count(*piece).cells(), range(0, first.size, step))
+        table = _count(backend, *map(xp.concatenate, zip(*parts, strict=True)))
+    return table.on_host(backend) if max(map(len, table[1:])) < _SMALL_TABLE else table
 
 
-def _runs(xp: Any, first: Array, second: Array) -> tuple[Array, Array, Array | None]:
+def _runs(backend: Backend, first: Array, second: Array) -> tuple[Array, Array, Array | None]:
     """One weighted entry for each run of pixels on which both maps are constant, unless runs are short."""
+    if first.size < _FEW_PIXELS[backend.kind]:
+        return first, second, None
+    xp = backend.xp
     edges = _edges(xp, first)
     if int(xp.count_nonzero(edges)) > first.size // _SHORT_RUN:
         return first, second, None
-    edges[1:-1] |= second[1:] != second[:-1]
+    inner = edges[1:-1]
+    inner |= second[1:] != second[:-1]
     (bounds,) = edges.nonzero()
     starts = bounds[:-1]
     return first.take(starts), second.take(starts), (bounds[1:] - starts).astype(np.float64)
@@ -139,28 +144,49 @@ def _edges(xp: Any, values: Array) -> Array:
     return edges
 
 
-def _cells(xp: Any, first: Array, second: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+def _count(backend: Backend, first: Array, second: Array, weights: Array | None) -> Table:
     """The distinct pairs of ids, and the total weight of each."""
-    (rows, height, first_ids), (columns, width, second_ids) = encode(xp, first), encode(xp, second)
-    key_type = np.int32 if height * width < 1 << 31 else np.int64
-    keys = xp.multiply(rows, key_type(width), dtype=key_type)
-    keys += columns
+    xp = backend.xp
+    extremes = list(map(int, backend.borrow_all(first.min(), first.max(), second.min(), second.max())))
+    first, first_origin, label_ids = _codes(xp, first, *extremes[:2])
+    second, second_origin, truth_ids = _codes(xp, second, *extremes[2:])
+    width, n_cells = len(truth_ids), len(label_ids) * len(truth_ids)
+    # Unsigned sums wrap around, so the origins can come off last.
+    unsigned, signed, n_bits = (np.uint32, np.int32, 32) if n_cells < 1 << 31 else (np.uint64, np.int64, 64)
+    keys = first.astype(unsigned)
+    keys *= unsigned(width)
+    keys += second.astype(unsigned, copy=False)
+    keys -= unsigned((first_origin * width + second_origin) % (1 << n_bits))
+    keys, counts = _totals(xp, keys.view(signed), weights, n_cells)
+    rows = keys // width
+    return Table(xp, rows, keys - rows * width, counts.astype(np.float64, copy=False), label_ids, truth_ids)
+
+
+def _codes(xp: Any, ids: Array, low: int, high: int) -> tuple[Array, int, Array]:
+    """Codes whose range is in proportion to their number, the lowest, and the id of each from there up."""
+    if high - low > 2 * ids.size + 1024:
+        values, codes = xp.unique(ids, return_inverse=True)
+        return codes, 0, values.astype(np.int64)
+    return ids, low, xp.arange(high - low + 1, dtype=np.int64) + low
+
+
+def _totals(xp: Any, keys: Array, weights: Array | None, key_bound: int) -> tuple[Array, Array]:
+    """The distinct keys as int64, and the weight of each. ``keys`` is overwritten."""
     # Without weights, CuPy's bincount keeps a table for each block of threads, and overflows on a large one.
     room = 8 * keys.size if xp is np or weights is not None else 0
-    if height * width <= room + _FEW_CELLS:
+    if key_bound <= room + _FEW_CELLS:
         totals = xp.bincount(keys, weights)
         (keys,) = (totals > 0).nonzero()
-        counts = totals.take(keys)
+        return keys, totals.take(keys)
+    if weights is None:
+        keys.sort()
     else:
-        if weights is None:
-            keys.sort()
-        else:
-            keys, weights = _sort_together(keys, weights, height * width)
-        (bounds,) = _edges(xp, keys).nonzero()
-        running = bounds if weights is None else xp.concatenate([xp.zeros(1), weights.cumsum()]).take(bounds)
-        keys, counts = keys.take(bounds[:-1]).astype(np.int64, copy=False), running[1:] - running[:-1]
-    rows = keys // width
-    return first_ids(rows), second_ids(keys - rows * width), counts.astype(np.float64, copy=False)
+        keys, weights = _sort_together(keys, weights, key_bound)
+    (lasts,) = _edges(xp, keys)[1:].nonzero()
+    running = lasts + 1 if weights is None else weights.cumsum().take(lasts)
+    counts = running.astype(np.float64)
+    counts[1:] -= running[:-1]
+    return keys.take(lasts).astype(np.int64, copy=False), counts
 
 
 def _sort_together(keys: Array, weights: Array, key_bound: int) -> tuple[Array, Array]:

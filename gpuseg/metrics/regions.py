@@ -4,13 +4,14 @@ Arbelaez, Maire, Fowlkes and Malik, "Contour detection and hierarchical image se
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuseg.backends import Device
-from gpuseg.metrics.contingency import Ignore, Table, encode, tabulate
+from gpuseg.metrics.contingency import Ignore, Table, tabulate
 from gpuseg.metrics.information import nmi_from_entropies
 
 
@@ -170,10 +171,11 @@ class _Overlaps:
         self.xp = xp = table.xp
         self.counts = table.counts
         self.area = float(table.counts.sum())
-        self.rows, self.columns = encode(xp, table.labels)[0], encode(xp, table.truth)[0]
+        self.rows, self.columns = table.rows, table.columns
         self.row_sizes = xp.bincount(self.rows, self.counts)
         self.column_sizes = xp.bincount(self.columns, self.counts)
 
+    @cached_property
     def entropies(self) -> list[Any]:
         """Of the labels, of the truth and of both, in bits."""
         parts = (self.row_sizes, self.column_sizes, self.counts)
@@ -196,11 +198,11 @@ def _mean(
 
 
 def _nmi(table: _Overlaps) -> float:
-    return float(nmi_from_entropies(np, *table.entropies()))
+    return float(nmi_from_entropies(np, *table.entropies))
 
 
 def _vi(table: _Overlaps) -> float:
-    first, second, joint = table.entropies()
+    first, second, joint = table.entropies
     return max(0.0, float(2 * joint - first - second))
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, resolve
-from gpuseg.metrics.contingency import as_mask, map_pieces
+from gpuseg.metrics.contingency import as_mask
 from gpuseg.ops.arguments import as_image, real_number, whole_number
 
 _BAND_VALUES = {"cpu": 1 << 15, "cuda": 1 << 24}  # On the CPU, a band's temporaries stay in the cache.
+_ROUNDING = 2e-15  # Of a difference between two sums over a window.
 
 
 def cc(
@@ -30,7 +31,7 @@ def cc(
 
     def moments(x: Array, y: Array) -> list[Array]:
         x, y = x - origin_x, y - origin_y
-        return [x.size, x.sum(), y.sum(), (x * x).sum(), (y * y).sum(), (x * y).sum()]
+        return [x.sum(), y.sum(), (x * x).sum(), (y * y).sum(), (x * y).sum()]
 
     n, x, y, xx, yy, xy = pair.pixel_sums(moments)
     spread_x, spread_y = xx - x * x / n, yy - y * y / n
@@ -49,15 +50,15 @@ def sam(
     """
     pair = _Pair(labels, truth, mask, device, threads)
     if pair.x.shape[2] == 1:
-        products = pair.pixel_sums(lambda x, y: [(x * x).sum(), (y * y).sum(), (x * y).sum()])
+        _, *products = pair.pixel_sums(lambda x, y: [(x * x).sum(), (y * y).sum(), (x * y).sum()])
         return float(_angle(np, *map(np.float64, products)))
 
     def angles(x: Array, y: Array) -> list[Array]:
         xp = pair.backend.xp
-        return [len(x), _angle(xp, (x * x).sum(axis=1), (y * y).sum(axis=1), (x * y).sum(axis=1)).sum()]
+        return [_angle(xp, (x * x).sum(axis=1), (y * y).sum(axis=1), (x * y).sum(axis=1)).sum()]
 
     n, total = pair.pixel_sums(angles)
-    return total / n
+    return total / (n / pair.x.shape[2])
 
 
 def ssim(
@@ -119,21 +120,24 @@ class _Pair:
     def first_values(self) -> tuple[float, float]:
         with self.backend.active():
             row, column = divmod(0 if self.mask is None else int(self.mask.argmax()), self.x.shape[1])
-            return float(self.x[row, column, 0]), float(self.y[row, column, 0])
+            x, y = self.backend.borrow_all(self.x[row, column, :1], self.y[row, column, :1])
+            return float(x[0]), float(y[0])
 
     def value_range(self) -> float:
         with self.backend.active():
-            scored = [array if self.mask is None else array[self.mask] for array in (self.x, self.y)]
-            return max(float(array.max()) for array in scored) - min(float(array.min()) for array in scored)
+            x, y = (array if self.mask is None else array[self.mask] for array in (self.x, self.y))
+            extremes = list(map(float, self.backend.borrow_all(x.min(), x.max(), y.min(), y.max())))
+            return max(extremes) - min(extremes)
 
     def pixel_sums(self, terms: Callable[[Array, Array], list[Array]]) -> list[float]:
-        """The totals of ``terms``, which is given the scored pixels as float64 (n, C) arrays."""
+        """The number of scored values, and the totals of ``terms``, which gets them as float64 (n, C) arrays."""
 
         def band(top: int, bottom: int) -> list[Array]:
             x, y = self.x[top:bottom], self.y[top:bottom]
             if self.mask is not None:
                 x, y = x[self.mask[top:bottom]], y[self.mask[top:bottom]]
-            return terms(*(array.reshape(-1, self.x.shape[2]).astype(np.float64) for array in (x, y)))
+            x, y = (array.reshape(-1, self.x.shape[2]).astype(np.float64) for array in (x, y))
+            return [x.size, *terms(x, y)]
 
         return self._totals(band, len(self.x), 1)
 
@@ -141,21 +145,13 @@ class _Pair:
         """The mean over windows of the luminance factor times the contrast and structure factor."""
         xp, (height, width, _) = self.backend.xp, self.x.shape
         size = min(whole_number(win_size, "win_size", 1), height, width)
-        n = size * size
 
         def band(top: int, bottom: int) -> list[Array]:
             x, y = (array[top : bottom + size - 1].astype(np.float64) for array in (self.x, self.y))
-            with np.errstate(invalid="ignore"):
-                sum_x, sum_y = _box_sums(x, size), _box_sums(y, size)
-                product, squares = 2 * sum_x * sum_y, sum_x * sum_x + sum_y * sum_y
-                covariance = 2 * n * _box_sums(x * y, size) - product
-                variances = n * _box_sums(x * x + y * y, size) - squares
-                index = _ratio(xp, product, squares, c1 * n * n)
-                index *= _ratio(xp, covariance, variances, c2 * n * (n - 1))  # Sample covariances.
+            index = _local_index(xp, x, y, size, c1, c2)
             if self.mask is not None:
-                centres = self.mask[
-                    top + size // 2 : bottom + size // 2, size // 2 : size // 2 + index.shape[1]
-                ]
+                middle = size // 2
+                centres = self.mask[top + middle : bottom + middle, middle : middle + index.shape[1]]
                 index = index[centres[:, :, None] & xp.isfinite(index)]
             return [index.size, index.sum()]
 
@@ -165,35 +161,57 @@ class _Pair:
         return total / count
 
     def _totals(self, band: Callable[[int, int], list[Array]], n_rows: int, least: int) -> list[float]:
+        """The totals of what ``band(top, bottom)`` gives: a count on the host, then sums on the device."""
         step = max(least, _BAND_VALUES[self.backend.kind] // self.x[0].size)
 
-        def terms(top: int) -> list[float]:
-            return [float(term) for term in band(top, min(top + step, n_rows))]
+        def terms(worker: Backend, top: int) -> list[float]:
+            count, *sums = band(top, min(top + step, n_rows))
+            return [count, *map(float, worker.borrow_all(*sums))]
 
         with self.backend.active():
-            rows = map_pieces(self.backend, terms, range(0, n_rows, step))
+            rows = self.backend.share(terms, range(0, n_rows, step))
         return [math.fsum(column) for column in zip(*rows, strict=True)]
 
 
-def _box_sums(values: Array, size: int) -> Array:
-    """The sum of every whole size x size window, from spans that double. Flat windows stay exact."""
-    for _ in range(2):
-        count, total, done = len(values) - size + 1, None, 0
-        for bit in range(size.bit_length()):
-            if bit:
-                values = values[: -(1 << bit - 1)] + values[1 << bit - 1 :]
-            if size >> bit & 1:
-                part = values[done : done + count]
-                total, done = part if total is None else total + part, done + (1 << bit)
-        assert total is not None
-        values = total.swapaxes(0, 1)
-    return values
+def _local_index(xp: Any, x: Array, y: Array, size: int, c1: float, c2: float) -> Array:
+    """The similarity in every whole window of two float64 (H, W, C) images."""
+    (height, width, n_channels), n = x.shape, size * size
+    # Flat arrays are the quickest. The windows that run over the end of a row are cut off last.
+    x, y = x.ravel(), y.ravel()
+    index = xp.empty((height - size + 1, width, n_channels), np.float64)
+
+    def in_windows(values: Array) -> Array:
+        return _sliding_sums(_sliding_sums(values, size, width * n_channels), size, n_channels)
+
+    with np.errstate(all="ignore"):
+        sum_x, sum_y = in_windows(x), in_windows(y)
+        product, squares = 2 * sum_x * sum_y, sum_x * sum_x + sum_y * sum_y
+        covariance = 2 * n * in_windows(x * y) - product
+        variances = n * in_windows(x * x + y * y) - squares
+        luminance = _ratio(xp, product, squares, c1 * n * n, None)
+        structure = _ratio(xp, covariance, variances, c2 * n * (n - 1), squares)  # Sample covariances.
+        xp.multiply(luminance, structure, out=index.reshape(-1)[: len(structure)])
+    return index[:, : width - size + 1]
 
 
-def _ratio(xp: Any, above: Array, below: Array, constant: float) -> Array:
+def _sliding_sums(values: Array, size: int, stride: int) -> Array:
+    """The sum of each ``size`` values that are ``stride`` apart, from spans that double."""
+    count, parts, start = len(values) - (size - 1) * stride, [], 0
+    for bit in range(size.bit_length()):
+        if bit:
+            values = values[: -stride << bit - 1] + values[stride << bit - 1 :]
+        if size >> bit & 1:
+            parts.append(values[start : start + count])
+            start += stride << bit
+    return sum(parts[1:], parts[0])
+
+
+def _ratio(xp: Any, above: Array, below: Array, constant: float, cancelled: Array | None) -> Array:
+    """With no constant, 0 / 0 is 1. So is what is left by rounding, if ``cancelled`` was taken off ``below``."""
     if constant:
         return (above + constant) / (below + constant)
-    return xp.where(below <= 0, 1.0, xp.minimum(xp.maximum(above / xp.maximum(below, 1e-300), -1.0), 1.0))
+    is_zero = below <= (0 if cancelled is None else _ROUNDING * cancelled)
+    return xp.where(is_zero, 1.0, xp.clip(above / below, -1.0, 1.0))
 
 
 def _angle(xp: Any, xx: Array, yy: Array, xy: Array) -> Array:

@@ -33,6 +33,7 @@ PAIRS = {
     "noise": (patches(4, 1), patches(3, 1)),
     "many regions": (patches(3000, 1), patches(200, 2)),
     "wild ids": ((patches(50, 15) - 20) * 10**15, patches(40, 11).astype(np.uint64) + 2**63),
+    "extreme ids": (2**63 - 1 - patches(50, 15), patches(40, 11) - 2**62 - 2**62),
     "narrow types": ((patches(256, 3) - 128).astype(np.int8), patches(2, 7).astype(bool)),
     "unsigned": (patches(200, 6).astype(np.uint8), patches(700, 8).astype(np.uint32)),
     "floats, strided": (patches(6, 9).astype(np.float32).T[::2], patches(3, 14).T[::2]),
@@ -52,6 +53,7 @@ def test_tables_merged_from_pieces_and_kept_on_the_device(backend, monkeypatch, 
     labels, truth = PAIRS[name]
     whole = metrics.region_scores(labels, truth, ignore=1, device="cpu")
     monkeypatch.setattr(contingency, "_PIECE", {"cpu": 1000, "cuda": 1000})
+    monkeypatch.setattr(contingency, "_FEW_PIXELS", {"cpu": 0, "cuda": 0})
     monkeypatch.setattr(contingency, "_SMALL_TABLE", 0)
     inputs = map(backend.to_device, (labels, truth))
     assert metrics.region_scores(*inputs, ignore=1, device=backend) == pytest.approx(whole, abs=1e-12)

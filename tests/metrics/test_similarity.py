@@ -57,6 +57,12 @@ def test_uqi(backend):
     assert metrics.uqi(X[:, :, 0], Y[:, :, 0], device=backend) == pytest.approx(index.mean())
 
 
+@given(level=st.floats(0.01, 1e4), size=st.integers(2, 15))
+def test_rounding_is_no_texture(level, size):
+    flat = np.full((15, 15), level)
+    assert metrics.uqi(flat, 3 * flat, win_size=size) == pytest.approx(0.6)
+
+
 def test_flat_maps():
     flat = np.full((9, 9), 0.1)
     assert metrics.uqi(flat, 3 * flat) == pytest.approx(0.6)
