@@ -11,12 +11,8 @@ from gpuseg import metrics
 
 _TASK = "BSDS val"
 _THRESHOLDS = np.arange(0.05, 1, 0.05)
-_PUBLISHED = {
-    "anmi": 0.609,
-    "covering": 0.585,
-    "pri": 0.792,
-    "vi": 1.74,
-}  # gPb-owt-ucm's maps at threshold 0.2.
+# gPb-owt-ucm's maps at threshold 0.2.
+_PUBLISHED = {"anmi": 0.609, "covering": 0.585, "pri": 0.792, "vi": 1.74}
 
 
 def run(suite: Suite) -> None:

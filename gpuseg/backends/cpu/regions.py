@@ -132,9 +132,11 @@ def _gather_rows(pairs: np.ndarray, columns: np.ndarray, n_negative: int, degree
     for i in range(len(pairs)):
         for side in range(2):
             ends[np.uint32(pairs[i, side] - first + 1)] += 1
-    ends = np.cumsum(ends)
     # A neighbour is known here by its place among the negative columns, and then the map's regions.
-    keys = np.where(columns[first:stop] < 0, columns[first:stop], np.arange(n_regions)) + n_negative
+    keys = np.empty(n_regions, np.uint32)
+    for region in range(n_regions):
+        ends[region + 1] += ends[region]
+        keys[region] = n_negative + (columns[first + region] if columns[first + region] < 0 else region)
     entries = np.empty((2 * len(pairs), 2), np.uint32)
     for i in range(len(pairs)):
         a, b = np.uint32(pairs[i, 0] - first), np.uint32(pairs[i, 1] - first)

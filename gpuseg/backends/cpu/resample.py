@@ -1,5 +1,7 @@
 """The CPU twin of ``resample.cu``."""
 
+from itertools import product
+
 import numpy as np
 
 from gpuseg.backends.base import Backend
@@ -14,7 +16,7 @@ _SPLIT = -2
 def shrink(backend: Backend, images: np.ndarray, height: int, width: int) -> np.ndarray:
     out = np.empty((len(images), images.shape[3], height, width), _F)
     spans = backend.spans(height, grain=1 + height * 100_000 // images[0].size)
-    tasks = [(image, span) for image in range(len(images)) for span in spans]
+    tasks = product(range(len(images)), spans)
     backend.map(lambda task: _shrink_rows(images[task[0]], *task[1], out[task[0]]), tasks)
     return out
 
@@ -22,16 +24,19 @@ def shrink(backend: Backend, images: np.ndarray, height: int, width: int) -> np.
 def refine(backend: Backend, labels: np.ndarray, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
     out = np.empty((len(fine), *fine.shape[2:]), np.int32)
     spans = backend.spans(out.shape[1], grain=1 + 30_000 // out.shape[2])
-    for i in range(len(fine)):
-        backend.map(lambda span, i=i: _refine_rows(labels[i], coarse[i], fine[i], *span, out[i]), spans)  # type: ignore[misc]
+
+    def run(task: tuple[int, tuple[int, int]]) -> None:
+        i, span = task
+        _refine_rows(labels[i], coarse[i], fine[i], *span, out[i])
+
+    backend.map(run, product(range(len(fine)), spans))
     return out
 
 
 @inline
 def _overlap(source: int, target: int, n_sources: int, n_targets: int) -> int:
-    return min((source + 1) * n_targets, (target + 1) * n_sources) - max(
-        source * n_targets, target * n_sources
-    )
+    end = min((source + 1) * n_targets, (target + 1) * n_sources)
+    return end - max(source * n_targets, target * n_sources)
 
 
 @jit
@@ -59,10 +64,8 @@ def _shrink_rows(image: np.ndarray, start: int, stop: int, out: np.ndarray) -> N
             for c in range(n_channels):
                 total = area = 0.0
                 for source in range(firsts[x], min(firsts[x + 1] + 1, full_width)):
-                    weight, place = (
-                        float(_overlap(source, x, full_width, width)),
-                        np.uint64(source * n_channels + c),
-                    )
+                    weight = float(_overlap(source, x, full_width, width))
+                    place = np.uint64(source * n_channels + c)
                     total += weight * sums[place]
                     area += weight * areas[place]
                 out[c, y, x] = total / area
