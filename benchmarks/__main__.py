@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 
 import benchmarks
+import gpuseg
 from benchmarks.harness import Suite
 from gpuseg.backends import resolve
 
@@ -45,6 +46,7 @@ def main() -> None:
         "command": " ".join(["python -m benchmarks", *options.only, *flags, f"--threads {backend.threads}"]),
         "device": backend.describe(),
         "processor": _processor(),
+        "gpuseg": gpuseg.__version__,
         "python": platform.python_version(),
         "versions": {name: version for name, version in sorted(installed.items()) if _LIBRARIES.match(name)},
     }

@@ -30,7 +30,7 @@ def _setting(runs: list[dict]) -> list[str]:
         " ".join("NAME" if word in names else word for word in run["command"].split()) for run in runs
     )
     return [
-        f"{runs[0]['processor']}; Python {runs[0]['python']}, {versions}."
+        f"{runs[0]['processor']}; gpuseg {runs[0]['gpuseg']}, Python {runs[0]['python']}, {versions}."
         + (f" Not installed: {', '.join(missing)}." if missing else ""),
         f"Each section is from {' or '.join(f'`{command}`' for command in commands)}.",
     ]
