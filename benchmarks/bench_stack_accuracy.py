@@ -8,22 +8,16 @@ import numpy as np
 
 import gpuseg
 from benchmarks.harness import Suite
-from benchmarks.stack_peers import DATA_SETS, FOREST, ForestPeer, load_split, scribble
+from benchmarks.stack_model import can_train
+from benchmarks.stack_peers import DATA_SETS, FOREST, ForestPeer, PlainXgboost, load_split, scribble
 from gpuseg import metrics
-from gpuseg.backends import resolve
-from gpuseg.classifier.boxes import Box
-from gpuseg.classifier.extraction import Block
-from gpuseg.classifier.features import MULTISCALE
-from gpuseg.classifier.forms import Batch
-from gpuseg.classifier.sampling import survey
-from gpuseg.classifier.training import training_pairs
 
 Predict = Callable[[np.ndarray], np.ndarray]
 _MEASURES = ("iou", "dice", "cc", "ssim", "sam", "uqi", "covering")
 
 
 def run(suite: Suite) -> None:
-    if suite.data is None or not all(map(suite.peer, ("lightgbm", "xgboost"))):
+    if suite.data is None or not can_train(suite):
         return
     for name in ["isbi"] if suite.quick else DATA_SETS:
         score_data_set(suite, name)
@@ -86,34 +80,9 @@ def train_all(
         tools[f"{learner} alone"] = (functools.partial(model.predict, learner=learner), seconds)
     peers = {
         "paper preset": gpuseg.PixelClassifier(ignore=(), preset="paper", **suite.options),
-        "plain xgboost": PlainXgboost(suite),
+        "plain xgboost": PlainXgboost(**suite.options),
         FOREST: ForestPeer(suite.threads),
     }
     for tool, peer in peers.items():
         tools[tool] = (peer.predict, timed(peer.fit)[1])
     return tools
-
-
-class PlainXgboost:
-    """XGBoost with its default settings, on the stack's own features and samples."""
-
-    def __init__(self, suite: Suite) -> None:
-        self.backend = resolve("cpu", suite.threads)
-        self.booster = suite.peer("xgboost").XGBClassifier(n_jobs=suite.threads)
-
-    def fit(self, images: list[np.ndarray], masks: list[np.ndarray]) -> None:
-        self.found = survey(
-            self.backend, training_pairs(images, masks, -1), MULTISCALE, (), np.random.default_rng(0)
-        )
-        self.booster.fit(self.found.samples.features, self.found.samples.labels)
-        self.booster.set_params(n_jobs=1)  # The blocks share the threads.
-
-    def predict(self, image: np.ndarray) -> np.ndarray:
-        labels = np.empty(image.shape[:2], np.int32)
-
-        def classify(block: Block) -> None:
-            rows = np.ascontiguousarray(block.features.reshape(len(block.features), -1).T)
-            labels[block.box.slices] = self.found.classes[self.booster.predict(rows)].reshape(block.box.shape)
-
-        self.found.extractor.visit(self.backend, Batch([image]), Box.whole(image.shape), classify)
-        return labels

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,13 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import gpuseg
+from gpuseg.backends import resolve
+from gpuseg.classifier.boxes import Box
+from gpuseg.classifier.extraction import Block
+from gpuseg.classifier.features import MULTISCALE
+from gpuseg.classifier.forms import Batch
+from gpuseg.classifier.sampling import survey
+from gpuseg.classifier.training import training_pairs
 
 DATA_SETS = {"sandstone": (), "dubai": (0x9B9B9B, 0x000000), "isbi": ()}
 """Each with its unlabelled values."""
@@ -74,8 +82,14 @@ class ForestPeer:
         return self
 
     def predict(self, image: np.ndarray) -> np.ndarray:
-        features = self.features(image)
-        return self.forest.predict(features.reshape(-1, features.shape[2])).reshape(image.shape[:2])
+        return self._apply(self.forest.predict, self.features(image))
+
+    def predict_proba(self, image: np.ndarray) -> np.ndarray:
+        return self._apply(self.forest.predict_proba, self.features(image))
+
+    def predict_many(self, images: list[np.ndarray]) -> np.ndarray:
+        """Images of one size, in one call of the forest."""
+        return self._apply(self.forest.predict, np.stack([self.features(image) for image in images]))
 
     def features(self, image: np.ndarray) -> np.ndarray:
         axis = -1 if image.ndim == 3 else None
@@ -83,10 +97,47 @@ class ForestPeer:
             image, sigma_min=1, sigma_max=16, channel_axis=axis, **self._workers()
         )
 
+    def _apply(self, method: Callable[[np.ndarray], np.ndarray], features: np.ndarray) -> np.ndarray:
+        results = method(features.reshape(-1, features.shape[-1]))
+        return results.reshape(*features.shape[:-1], *results.shape[1:])
+
     def _workers(self) -> dict[str, int]:
         """scikit-image 0.26 renamed the argument."""
         newer = "workers" in inspect.signature(multiscale_basic_features).parameters
         return {"workers" if newer else "num_workers": self.threads}
+
+
+class PlainXgboost:
+    """XGBoost with its default settings and its own predictor, on the stack's features and samples."""
+
+    def __init__(self, device: str, threads: int) -> None:
+        self.backend = resolve(device, threads)
+
+    def fit(self, images: list[np.ndarray], masks: list[np.ndarray]) -> "PlainXgboost":
+        from xgboost import XGBClassifier
+
+        with self.backend.active():
+            pairs = training_pairs(images, masks, -1)
+            self.found = survey(self.backend, pairs, MULTISCALE, (), np.random.default_rng(0))
+        model = XGBClassifier(n_jobs=self.backend.threads, device=self.backend.name)
+        self.booster = model.fit(self.found.samples.features, self.found.samples.labels).get_booster()
+        self.booster.set_param("nthread", 1)  # The blocks share the threads.
+        return self
+
+    def predict(self, image: np.ndarray) -> np.ndarray:
+        backend, labels = self.backend, np.empty(image.shape[:2], np.int32)
+
+        def classify(block: Block) -> None:
+            rows = block.features.reshape(len(block.features), -1).T  # A GPU reads columns best, a CPU rows.
+            rows = rows.copy() if backend.kind == "cpu" else rows
+            margins = self.booster.inplace_predict(rows, predict_type="margin")
+            best = margins.argmax(axis=1) if margins.ndim == 2 else (margins > 0).astype(np.int32)
+            found = backend.to_device(self.found.classes)[best]
+            labels[block.box.slices] = backend.borrow(found).reshape(block.box.shape)
+
+        with backend.active():
+            self.found.extractor.visit(backend, Batch([image]), Box.whole(image.shape), classify)
+        return labels
 
 
 class LibraryStack:
