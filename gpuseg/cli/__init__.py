@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -24,9 +25,11 @@ _COMMANDS = ("segment", "fuse", "train", "predict", "evaluate", "demo", "doctor"
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
     atexit.register(gc.freeze)  # Spares the exit a slow collection of Numba's objects.
+    gc.set_threshold(10_000)  # And the start, which makes them, many quick ones.
     options = _parser().parse_args(arguments)
     try:
-        with _interruptible():
+        with _interruptible(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             return options.run(options)
     except KeyboardInterrupt as interrupt:
         say("gpuseg: interrupted")

@@ -1,6 +1,10 @@
 """Lines for people. They go to standard error, which leaves standard output for results."""
 
 import sys
+import threading
+
+_PATIENCE_SECONDS = 4.0
+_COMPILING = "Still working. A first run also compiles code, which can take a minute and is then cached."
 
 
 def printable(text: str) -> str:
@@ -10,6 +14,15 @@ def printable(text: str) -> str:
 
 def say(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
+
+
+def reassure() -> threading.Timer:
+    """Tell a person at a terminal why nothing seems to happen, unless this is cancelled within a few seconds."""
+    timer = threading.Timer(_PATIENCE_SECONDS, say, [_COMPILING])
+    timer.daemon = True
+    if sys.stderr.isatty():
+        timer.start()
+    return timer
 
 
 def counted(count: int, noun: str) -> str:

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from gpuseg.cli.console import counted, printable, say
+from gpuseg.cli.console import counted, printable, reassure, say
 from gpuseg.cli.options import add_device_options, add_regions_option
 
 
@@ -50,6 +50,7 @@ def run(options: argparse.Namespace) -> int:
     maps = [member for file in files for member in file.maps]
     masks = [file.valid.reshape(-1, *shape).all(axis=0) for file in files if file.valid is not None]
     say(f"{counted(len(maps), 'map')} on {backend.describe()}")
+    reassurance = reassure()
     result = gpuseg.fuse(
         maps,
         beta=options.beta,
@@ -59,6 +60,7 @@ def run(options: argparse.Namespace) -> int:
         level=options.level,
         device=backend,
     )
+    reassurance.cancel()
     write_labels(output, result.labels, replace(files[0].header, planes=(), plane_axes=""))
     print(printable(f"{counted(result.n_regions, 'region')}, ANMI {result.anmi:.3f}; labels in {output}"))
     return 0

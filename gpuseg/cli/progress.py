@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from gpuseg.cli.console import counted, printable, say
+from gpuseg.cli.console import counted, printable, reassure, say
 from gpuseg.runs import Outcome, Progress, Summary
 from gpuseg.runs.record import explain
 
@@ -41,6 +41,7 @@ class _Display(Progress):
     def start(self, summary: Summary) -> None:
         self.summary = summary
         self._started = self._shown = time.monotonic()
+        self._reassurance = reassure()
         say(f"{counted(summary.n_inputs, 'input')} on {summary.device}")
         if others := summary.passed_over:
             commonest = ", ".join(suffix or "other" for suffix in list(others)[:5])
@@ -48,6 +49,8 @@ class _Display(Progress):
 
     def advance(self, share: float) -> None:
         now = time.monotonic()
+        if share or (self.summary and self.summary.n_done):
+            self._reassurance.cancel()
         if self.summary is None or now - self._shown < (_BAR_SECONDS if self._terminal else _LOG_SECONDS):
             return
         self._shown = now
@@ -71,6 +74,7 @@ class _Display(Progress):
         summary = self.summary
         if summary is None:
             return
+        self._reassurance.cancel()
         self._draw("")
         totals = f"{summary.n_done:,} done, {summary.n_skipped:,} up to date, {summary.n_failed:,} failed"
         if summary.n_left:

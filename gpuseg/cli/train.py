@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from gpuseg.cli.console import counted, printable, say
+from gpuseg.cli.console import counted, printable, reassure, say
 from gpuseg.cli.options import add_device_options, add_ignore_option, add_preset_option
 
 
@@ -47,10 +47,14 @@ def run(options: argparse.Namespace) -> int:
     model = PixelClassifier(
         ignore=(), preset=options.preset, tune=options.tune, random_state=options.seed, device=backend
     )
+    reassurance = reassure()
     try:
         model.fit(examples.images, examples.masks, colours=masks.legend.colours)
     except ValueError as error:
         raise ValueError(_with_file_names(str(error), examples.paths)) from error
+    finally:
+        reassurance.cancel()
+        examples.close()
     options.output.parent.mkdir(parents=True, exist_ok=True)
     model.save(options.output)
     print(format_report(model.report_))

@@ -12,21 +12,27 @@ def blended_values(mask: np.ndarray, values: np.ndarray, colours: bool) -> int:
     """How many of the sorted ``values`` of an (H, W) mask are artefacts and not classes; 0 for a sound mask."""
     if len(values) < _MIN_BLENDS + 2:
         return 0
-    codes = translate(mask, values, np.arange(len(values), dtype=np.int32))
-    sizes = np.bincount(codes.ravel(), minlength=len(values))
-    shades = unpack(np.maximum(values, 0)).astype(np.int16) if colours else values[:, None]
-    between, on_edge = np.zeros(mask.shape, bool), np.zeros(mask.shape, bool)
+    codes = translate(mask, values, np.arange(len(values), dtype=np.int32)).ravel()
+    sizes = np.bincount(codes, minlength=len(values))
+    shades = unpack(np.maximum(values, 0)).T.astype(np.int16) if colours else values[None]
+    between, on_edge = np.zeros(mask.size, bool), np.zeros(mask.size, bool)
     n_edges = n_faint = 0
-    for ramp, rim, plane in ((between, on_edge, codes), (between.T, on_edge.T, codes.T)):
-        differs = plane[1:] != plane[:-1]
-        rim[1:] |= differs
-        rim[:-1] |= differs
-        steps = np.abs(shades[plane[1:][differs]] - shades[plane[:-1][differs]]).max(axis=1)
-        n_edges, n_faint = n_edges + len(steps), n_faint + int(np.count_nonzero(steps <= _FAINT_STEP))
-        rows, columns = np.nonzero(differs[1:] & differs[:-1])
-        before, here, after = (shades[plane[rows + shift, columns]] for shift in range(3))
-        inside = (np.minimum(before, after) <= here) & (here <= np.maximum(before, after))
-        ramp[rows + 1, columns] |= inside.all(axis=1)
+    width = mask.shape[1]
+    for step, along_rows in ((1, True), (width, False)):
+        differs = np.zeros(mask.size, bool)  # From the pixel `step` further on.
+        np.not_equal(codes[:-step], codes[step:], out=differs[:-step])
+        if along_rows:
+            differs[width - 1 :: width] = False
+        first = np.flatnonzero(differs)
+        second = first + step
+        on_edge[first] = on_edge[second] = True
+        rises = shades.take(codes[second], axis=1) - shades.take(codes[first], axis=1)
+        n_edges += len(first)
+        n_faint += int(np.count_nonzero(np.abs(rises).max(axis=0) <= _FAINT_STEP))
+        thin = differs[second]
+        middle = second[thin]
+        onward = shades.take(codes[middle + step], axis=1) - shades.take(codes[middle], axis=1)
+        between[middle[(np.sign(rises[:, thin]) * np.sign(onward) >= 0).all(axis=0)]] = True
 
     def mostly(flags: np.ndarray, share: float) -> np.ndarray:
         return np.bincount(codes[flags], minlength=len(values)) > share * sizes

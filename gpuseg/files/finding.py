@@ -5,23 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf"})
-IMAGE_SUFFIXES = TIFF_SUFFIXES | {
-    *(
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".bmp",
-        ".webp",
-        ".gif",
-        ".pbm",
-        ".pgm",
-        ".ppm",
-        ".pnm",
-        ".npy",
-    )
-}
+JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif"})
+_PNM_SUFFIXES = frozenset({".pbm", ".pgm", ".ppm", ".pnm"})
+IMAGE_SUFFIXES = TIFF_SUFFIXES | JPEG_SUFFIXES | _PNM_SUFFIXES | {".png", ".bmp", ".webp", ".gif", ".npy"}
 LABEL_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
 EXTRAS = ("overlay", "confidence", "boundaries", "probabilities")
 """The outputs that go beside the labels, each in a folder of its name."""
@@ -51,14 +37,13 @@ def is_image_name(name: str, suffixes: Collection[str] = IMAGE_SUFFIXES) -> bool
 
 def walk_folders(
     root: str | os.PathLike[str],
-    suffixes: Collection[str] = IMAGE_SUFFIXES,
     skip: Iterable[str | os.PathLike[str]] = (),
     onerror: Callable[[OSError], object] | None = None,
 ) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder from ``root`` down that holds images, with their names; lazily, and in sorted order.
+    """Each folder from ``root`` down that holds files, with their names; lazily, and in sorted order.
 
-    Hidden folders, links that lead back up, and the folders in ``skip`` are not entered. A folder that cannot
-    be listed raises, or is reported to ``onerror``.
+    Clutter, links that lead back up, and the folders in ``skip`` are passed over. A folder that cannot be
+    listed raises, or is reported to ``onerror``.
     """
     skipped = {os.path.realpath(folder) for folder in skip}
     waiting: list[tuple[Path, tuple[str, ...]]] = [(Path(root), ())]
@@ -68,7 +53,7 @@ def walk_folders(
         if above and (real in above or real in skipped):
             continue
         try:
-            names, children = _list_folder(folder, suffixes)
+            names, children = _list_folder(folder)
         except OSError as error:
             if onerror is None:
                 raise
@@ -79,20 +64,20 @@ def walk_folders(
             yield folder, names
 
 
-def _list_folder(folder: Path, suffixes: Collection[str]) -> tuple[list[str], list[str]]:
-    """The sorted names of the images in a folder, and of its subfolders."""
+def _list_folder(folder: Path) -> tuple[list[str], list[str]]:
+    """The sorted names of the files in a folder, and of its subfolders."""
     names, children = [], []
     with os.scandir(folder) as entries:
         for entry in entries:
+            if is_clutter(entry.name):
+                continue
             # A broken link is listed, so that it is named as a failure. A pipe would block its reader.
             broken = entry.is_symlink() and not os.path.exists(entry)
             if broken or entry.is_file():
-                if is_image_name(entry.name, suffixes):
-                    names.append(entry.name)
-            elif entry.is_dir() and not is_clutter(entry.name):
+                names.append(entry.name)
+            elif entry.is_dir():
                 children.append(entry.name)
-    names.sort()
-    return names, sorted(children)
+    return sorted(names), sorted(children)
 
 
 def find_files(
@@ -100,5 +85,6 @@ def find_files(
     suffixes: Collection[str] = IMAGE_SUFFIXES,
     skip: Iterable[str | os.PathLike[str]] = (),
 ) -> Iterator[Path]:
-    """The files that :func:`walk_folders` lists."""
-    return (folder / name for folder, names in walk_folders(root, suffixes, skip) for name in names)
+    """The images among the files that :func:`walk_folders` lists."""
+    for folder, names in walk_folders(root, skip):
+        yield from (folder / name for name in names if is_image_name(name, suffixes))

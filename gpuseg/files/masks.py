@@ -80,6 +80,7 @@ class MaskSet:
         # A 1-bit file does not say whether its white is 1 or 255; the other masks do.
         others = _union(survey.values for survey in surveys if not survey.bilevel)
         self._white = 255 if self._colours or (255 in others and 1 not in others) else 1
+        self._all_bilevel = all(survey.bilevel for survey in surveys)
         self._index_colours: dict[int, set[int]] = defaultdict(set)
         for survey in surveys:
             for index, colour in (survey.palette or {}).items():
@@ -108,7 +109,7 @@ class MaskSet:
 
     def load(self, path: PathLike) -> LabelFile:
         """As :meth:`read`, with the file's header."""
-        file = decode_labels(path)
+        file = _decode_mask(path)
         values = self.conform(file)
         if file.indices is not None:
             for index in self._ignored_indices:
@@ -125,21 +126,25 @@ class MaskSet:
             return file.values // GREY
         if file.bilevel:
             file = replace(file, values=file.values * self._white)
-        elif all(survey.bilevel for survey in self._surveys) and not file.regions:
+        elif self._all_bilevel and not file.regions:
             return np.where(file.values == 255, 1, file.values)
-        if self._colours and not file.colours and not file.regions:
-            found = distinct(file.values)
-            colours = self._as_colours(found[found >= 0], file.palette is not None)
-            if colours is not None:
-                return translate(file.values, found, np.concatenate([found[found < 0], colours]))
-        return file.values
+        if not self._colours or file.colours or file.regions:
+            return file.values
+        found = distinct(file.values)
+        numbers = found[found >= 0]
+        colours = self._as_colours(numbers, file.palette is not None)
+        if colours is None:  # A prediction may name classes that no mask holds; the others still count.
+            colours = np.array([self._index_colour(n, default=n) for n in numbers.tolist()], found.dtype)
+        return translate(file.values, found, np.concatenate([found[found < 0], colours]))
 
     def _survey(self, path: Path) -> _Survey | None:
         try:
-            file = decode_labels(path)
+            file = _decode_mask(path)
             values = distinct(file.values)
             for plane in [] if file.regions else file.maps:
-                if count := blended_values(plane, distinct(plane), file.colours):
+                if count := blended_values(
+                    plane, distinct(plane) if file.header.planes else values, file.colours
+                ):
                     raise ValueError(
                         f"{path}: {count:,} of the mask's {len(values):,} values are blends along edges, "
                         "as left by anti-aliasing, smooth resizing or JPEG compression; draw with hard "
@@ -208,11 +213,16 @@ class MaskSet:
         greys = values.astype(np.int32) * GREY
         if painted or np.isin(greys, self._painted).all():
             return greys
-        options = [self._index_colours.get(value, set()) for value in values.tolist()]
-        if all(len(colours) == 1 for colours in options):
-            return np.array([min(colours) for colours in options], np.int32)
+        indexed = np.array([self._index_colour(value, default=-1) for value in values.tolist()], np.int32)
+        if (indexed >= 0).all():
+            return indexed
         # Nobody paints in greys this dark: they are class numbers.
         return None if ((values > 0) & (values < 32)).any() else greys
+
+    def _index_colour(self, index: int, default: int) -> int:
+        """The colour of a palette index, if the masks that hold it agree."""
+        colours = self._index_colours.get(index, ())
+        return min(colours) if len(colours) == 1 else default
 
     def _ignore(self, one: Ignored, held: np.ndarray) -> None:
         """Find what an ignored value stands for: a palette index, a colour, a grey or a number."""
@@ -272,6 +282,14 @@ class MaskSet:
                 index for index, colours in self._index_colours.items() if colours <= unused
             }
             return
+
+
+def _decode_mask(path: PathLike) -> LabelFile:
+    """A label file with -1 for no data, which gpuseg's region maps mark with 0."""
+    file = decode_labels(path)
+    if file.regions and file.valid is not None:
+        file.values[~file.valid] = -1
+    return file
 
 
 def _union(arrays: Iterable[np.ndarray]) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, LABEL_SUFFIXES, find_files
+from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, JPEG_SUFFIXES, LABEL_SUFFIXES, find_files
 from gpuseg.files.raster import PathLike
 from gpuseg.files.stamps import read_kind
 
@@ -46,6 +46,8 @@ def pair_files(images: PathLike, masks: PathLike, *, predictions: bool = False) 
     left, right = _listing(first, second), _listing(second, first)
     if first.samefile(second):
         left, right = _split(left)
+        if predictions and not right:  # A folder may be scored against itself.
+            right = dict(left)
     # A run may have put its labels among the images or the masks, under the very names that are looked for.
     right = _preferring(right, outputs=False)
     if predictions:
@@ -105,14 +107,10 @@ def _preferring(files: dict[Path, PurePath], outputs: bool) -> dict[Path, PurePa
 def _split(files: dict[Path, PurePath]) -> tuple[dict[Path, PurePath], dict[Path, PurePath]]:
     """The images and the masks of one folder: by a word such as ``_mask``, or else JPEG against the rest."""
     masks = {path: name for path, name in files.items() if _MASK_AFFIX.search(_plain(name.stem))}
-    photos = {path for path in files if path.suffix.lower() in (".jpg", ".jpeg")}
+    photos = {path for path in files if path.suffix.lower() in JPEG_SUFFIXES}
     if not masks and photos:
         masks = {path: name for path, name in files.items() if path not in photos}
-    return (
-        ({path: name for path, name in files.items() if path not in masks}, masks)
-        if masks
-        else (files, dict(files))
-    )
+    return {path: name for path, name in files.items() if path not in masks}, masks
 
 
 def _plain(text: str) -> str:

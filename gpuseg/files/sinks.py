@@ -11,7 +11,8 @@ import numpy as np
 from gpuseg.files import png
 from gpuseg.files.header import CENTIMETRE, GDAL_NODATA, INCH, Calibration, Header
 from gpuseg.files.legend import unpack
-from gpuseg.files.stamps import TIFF_TAG, png_note, record_tiff_size
+from gpuseg.files.stamps import png_note, record_tiff_size
+from gpuseg.files.tiff_tags import NOTE_TAG
 
 _BUFFER_BYTES = 1 << 16
 _STRIP_BYTES = 1 << 18
@@ -83,7 +84,7 @@ class TiffSink:
 
         header, calibration = self._header, self._header.calibration
         shape = (*header.planes, header.height, header.width, *self._channels)
-        tags = [(TIFF_TAG, 2, 0, meaning.note), *calibration.geotags]
+        tags = [(NOTE_TAG, 2, 0, meaning.note), *calibration.geotags]
         if meaning.nodata is not None:
             tags.append((GDAL_NODATA, 2, 0, str(meaning.nodata)))
         rgb = meaning.rgb and self._channels == (3,)

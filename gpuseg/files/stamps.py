@@ -6,9 +6,8 @@ import struct
 from typing import Any, BinaryIO
 
 from gpuseg.files import png
-from gpuseg.files.tiff_tags import Tags
+from gpuseg.files.tiff_tags import NOTE_TAG, Tags
 
-TIFF_TAG = 65113  # From the range that TIFF leaves for private use.
 NOTE_FORMAT = 1
 
 _MAX_NOTE_BYTES = 1 << 26
@@ -31,7 +30,7 @@ def png_note(note: str, n_other_bytes: int) -> bytes:
 def record_tiff_size(path: str | os.PathLike[str], note: str) -> None:
     """Put the size of a finished TIFF into its note."""
     with open(path, "r+b") as file:
-        file.seek(Tags(file).position(TIFF_TAG))
+        file.seek(Tags(file).position(NOTE_TAG))
         file.write(_with_size(note, os.fstat(file.fileno()).st_size))
 
 
@@ -45,18 +44,17 @@ def read_note(path: str | os.PathLike[str]) -> dict[str, Any] | None:
         with open(path, "rb", buffering=1024) as file:
             is_png = file.read(len(png.START)) == png.START
             note = json.loads(
-                (_png_text(file) if is_png else Tags(file).text(TIFF_TAG, _MAX_NOTE_BYTES)).decode()
+                (_png_text(file) if is_png else Tags(file).text(NOTE_TAG, _MAX_NOTE_BYTES)).decode()
             )
             if not (isinstance(note["gpuseg"], int) and isinstance(note["stamp"], str)):
                 return None
-            size, written = file.seek(-len(png.END), os.SEEK_END) + len(png.END), int(note["bytes"])
-            if is_png:
-                whole = size > written or file.read() == png.END
-            else:
-                whole = size >= written or _is_whole_tiff(file, size)
+            size, written = file.seek(0, os.SEEK_END), int(note["bytes"])
+            # A copy that was given its full length first, and then broken off, ends in zeros.
+            if size == written and (not is_png or _is_whole(file, is_png)):
+                return note
+            return note | {"stamp": None if size > written or _is_whole(file, is_png) else ""}
     except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError, struct.error):
         return None
-    return note if whole and size == written else note | {"stamp": None if whole else ""}
 
 
 def read_stamp(path: str | os.PathLike[str]) -> str | None:
@@ -74,15 +72,14 @@ def _with_size(note: str, size: int) -> bytes:
     return f'{note[: -_SIZE_DIGITS - 2]}{size:0{_SIZE_DIGITS}}"}}'.encode()
 
 
-def _is_whole_tiff(file: BinaryIO, size: int) -> bool:
-    """Whether a TIFF has all of its pages and pixels, as one that an editor has compressed better does."""
-    from gpuseg.files.tiff import stated_length
+def _is_whole(file: BinaryIO, is_png: bool) -> bool:
+    """Whether a file is complete. One that has shrunk may only have been compressed better by an editor."""
+    if is_png:
+        file.seek(-len(png.END), os.SEEK_END)
+        return file.read() == png.END
+    from gpuseg.files.tiff import is_complete
 
-    file.seek(0)
-    try:
-        return stated_length(file) <= size
-    except (ValueError, struct.error):
-        return False
+    return is_complete(file)
 
 
 def _png_text(file: BinaryIO) -> bytes:

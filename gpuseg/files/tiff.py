@@ -2,6 +2,7 @@
 
 import logging
 import math
+import struct
 from contextlib import suppress
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
@@ -21,9 +22,9 @@ from gpuseg.files.header import (
     resolution_of,
 )
 from gpuseg.files.raster import Raster, upright
-from gpuseg.files.stamps import TIFF_TAG
 from gpuseg.files.stored import StoredArray
 from gpuseg.files.tiff_segments import SegmentReader
+from gpuseg.files.tiff_tags import NOTE_TAG
 
 _GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
 _JPEG = (6, 7, 33007, 34892)
@@ -101,7 +102,7 @@ class TiffRaster(Raster):
         if channels != page.samplesperpixel:
             return
         # Microscopy formats hold measurements, and their palettes only say how to display them.
-        measured = (calibration.imagej, calibration.ome) != (None, None) and TIFF_TAG not in page.tags
+        measured = (calibration.imagej, calibration.ome) != (None, None) and NOTE_TAG not in page.tags
         if page.photometric == PHOTOMETRIC.PALETTE and channels == 1 and self.bits <= 8 and not measured:
             colours = page.colormap.T[:256]
             self.palette = np.zeros((256, 3), np.uint8)
@@ -153,12 +154,16 @@ class TiffRaster(Raster):
             return np.array(self._loaded[which][key].transpose(order), dtype, order="C")
 
 
-def stated_length(file: BinaryIO) -> int:
-    """Where the last pixels of a TIFF end. Raises ValueError if pages are missing."""
-    with tifffile.TiffFile(file) as tiff:
-        _check_chain(tiff)
-        segments = (zip(page.dataoffsets, page.databytecounts, strict=True) for page in tiff.pages)
-        return max(offset + length for pairs in segments for offset, length in pairs)
+def is_complete(file: BinaryIO) -> bool:
+    """Whether a TIFF has all of its pages and pixels."""
+    file.seek(0)
+    try:
+        with tifffile.TiffFile(file) as tiff:
+            _check_chain(tiff)
+            ends = (np.add(page.dataoffsets, page.databytecounts).max() for page in tiff.pages)
+            return bool(max(ends) <= tiff.filehandle.size)
+    except (tifffile.TiffFileError, ValueError, struct.error):
+        return False
 
 
 def _check_chain(tiff: Any) -> None:

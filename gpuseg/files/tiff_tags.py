@@ -3,6 +3,9 @@
 import struct
 from typing import BinaryIO
 
+NOTE_TAG = 65113
+"""Holds gpuseg's note. It is from the range that TIFF leaves for private use."""
+
 _MOST_TAGS = 4096
 _NUMBERS = {3: "H", 4: "I", 5: "II", 16: "Q"}  # By field type; a rational is two numbers.
 

@@ -49,6 +49,9 @@ def evaluate(
     """
     backend = resolve(device, threads)
     pairs, lone_predictions, lone_truths = pair_files(predictions, truth, predictions=True)
+    for folder, lone in ((predictions, lone_predictions), (truth, lone_truths)):
+        if not pairs and not lone:
+            raise ValueError(f"there is no label file in {folder}")
     if not pairs:
         raise ValueError(
             f"none of the {len(lone_predictions):,} files in {predictions} has the name of one of the "
@@ -94,7 +97,7 @@ def _score(prediction_path: Path, truth_path: Path, masks: MaskSet, backend: Bac
         )
     values = masks.conform(prediction)
     # Two indices of one colour are still two regions.
-    regions = by_index(prediction) if shared_colour(prediction.palette or {}) else values
+    regions = by_index(prediction) if shared_colour(prediction.palette or {}) else prediction.values
     by_class = not (prediction.regions or truth.regions) and len(masks.legend.classes) <= MAX_SCORED_CLASSES
     # Both sides become (planes, alternatives, H, W).
     shape = (int(np.prod(_shape(truth)[:-2])), -1, *values.shape[-2:])

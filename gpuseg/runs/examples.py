@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpuseg.files.images import open_image
+from gpuseg.files.images import OpenImage, open_image
 from gpuseg.files.masks import MaskSet
 
 
@@ -23,13 +24,23 @@ class Examples:
                 self._headers[pair[0]] = image.header
                 self.paths += [pair] * image.header.n_planes
                 self._planes += range(image.header.n_planes)
+        self._open = ExitStack()
+        self._current: OpenImage | None = None
         self._read_masks = functools.lru_cache(maxsize=1)(masks.read)
         self.images = _Lazy(self._image, len(self.paths))
         self.masks = _Lazy(self._mask, len(self.paths))
 
+    def close(self) -> None:
+        self._open.close()
+        self._current = None
+
     def _image(self, index: int) -> np.ndarray:
-        with open_image(self.paths[index][0]) as image:
-            return image.read(self._planes[index])
+        path = self.paths[index][0]
+        # A stack stays open between its planes, since opening it goes through all of its pages.
+        if self._current is None or self._current.path != path:
+            self.close()
+            self._current = self._open.enter_context(open_image(path))
+        return self._current.read(self._planes[index])
 
     def _mask(self, index: int) -> np.ndarray:
         image, path = self.paths[index]

@@ -15,11 +15,6 @@ _MOST_SUFFIXES = 100
 _QUOTED = re.compile(r"""^(["'])(.+)\1$""")  # As file managers copy a path.
 
 
-class _AnySuffix(frozenset[str]):
-    def __contains__(self, suffix: object) -> bool:
-        return True
-
-
 def find_inputs(inputs: Iterable[PathLike], output: str, others: Counter[str]) -> Iterator[tuple[str, int]]:
     """The absolute path of each input, and how many of its last parts lie below the folder that was given.
 
@@ -64,7 +59,7 @@ def _expand_lists(inputs: Iterable[PathLike]) -> Iterator[str]:
 def _images_below(root: str, output: str, others: Counter[str]) -> Iterator[tuple[str, int]]:
     unlisted: list[OSError] = []
     output_folders = [output]
-    for path, names in walk_folders(root, _AnySuffix(), onerror=unlisted.append):
+    for path, names in walk_folders(root, onerror=unlisted.append):
         folder, real = os.path.join(path, ""), os.path.realpath(path)
         if any(map(is_record, names)):
             output_folders.append(real)

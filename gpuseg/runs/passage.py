@@ -49,7 +49,7 @@ class Passage:
         self._recipe = recipe
         self._started = time.perf_counter()
         self._digest = ""
-        self._decoded: np.ndarray | None = None
+        self.decoded: np.ndarray | None = None
         self._reading, self._writing = threading.Lock(), threading.Condition()
         self._input, self._outputs = ExitStack(), ExitStack()
         self._writers: dict[str, Any] = {}
@@ -74,15 +74,15 @@ class Passage:
             n_tiles = math.ceil(header.height / TILE) * math.ceil(header.width / TILE) if self.tiled else 1
             self.n_pieces, self.piece_bytes = header.n_planes * n_tiles, plane_bytes // n_tiles
             if self.n_pieces == 1 and image_bytes <= _SMALL_BYTES and not self.tiled:
-                self._decoded = self._read(0)
+                self.decoded = self._read(0)
         return self
 
     def decode(self, piece: Piece) -> Piece:
         """Fill in the image of a plane."""
         with self.guard(), self._reading:
             if not self.outcome:
-                piece.image = self._read(piece.index) if self._decoded is None else self._decoded
-                self._decoded = None
+                piece.image = self._read(piece.index) if self.decoded is None else self.decoded
+                self.decoded = None
         return piece
 
     def tiles(self) -> Iterator[Piece]:
@@ -131,7 +131,7 @@ class Passage:
         with self._reading:
             self._input.close()
         with self._writing, suppress(Exception), self._outputs:
-            raise InterruptedError
+            raise InterruptedError  # A writer whose block ends in an error leaves no file.
 
     @contextmanager
     def guard(self) -> Iterator[None]:

@@ -9,7 +9,6 @@ from gpuseg.backends.cuda.driver import gpu_count
 from gpuseg.backends.threads import available_threads
 from gpuseg.ops.arguments import whole_number
 from gpuseg.runs.cluster import Dispatcher, Order, describe_workers, local_client, remote_client, require
-from gpuseg.runs.jobs import Job
 from gpuseg.runs.record import Progress, Summary
 from gpuseg.runs.resume import Task
 from gpuseg.runs.stream import Stream
@@ -23,7 +22,6 @@ class Placement:
     def __init__(
         self, order: Order, workers: int | None, scheduler: str | None, resources: ExitStack
     ) -> None:
-        job: Job = order.job
         every_gpu = order.device == "cuda:all"
         order = order._replace(device="cuda") if every_gpu else order
         self._client = None
@@ -31,7 +29,7 @@ class Placement:
         if scheduler is not None:
             if workers is not None:
                 raise ValueError("workers starts a cluster and scheduler joins one; pass only one of them")
-            job.start(resolve("cpu", order.threads))
+            order.job.start(resolve("cpu", order.threads))
             self._client = resources.enter_context(remote_client(scheduler))
             self._order = order
             self.description = describe_workers(self._client, order.device, order.threads)
@@ -44,7 +42,7 @@ class Placement:
             require("dask_cuda" if self._one_per_gpu else "distributed")
             threads = max(1, available_threads() // self._workers) if threads is None else threads
         self._backend = resolve(order.device, threads)
-        self._engine = job.start(self._backend)
+        self._engine = order.job.start(self._backend)
         # Workers are told the device by name, so none of them can fall back to another.
         self._order = order._replace(device=self._backend.name, threads=self._backend.threads)
         self.description = self._backend.describe()

@@ -68,7 +68,15 @@ class Stream:
 
     def _planes(self, passages: Iterable[Passage], names: tuple[str, ...]) -> Iterator[Piece]:
         planes = (Piece(passage, index) for passage in passages for index in range(passage.n_pieces))
-        decoded = ahead(_decode, planes, self._readers, self._window, weigh=_weigh, budget=_WINDOW_BYTES)
+        decoded = ahead(
+            _decode,
+            planes,
+            self._readers,
+            self._window,
+            weigh=_weigh,
+            budget=_WINDOW_BYTES,
+            quick=_is_decoded,
+        )
         sound = (piece for piece in decoded if not self._settle(piece.passage))
         computed = _compute(lambda images: self._engine.images(images, names), sound)
         return (piece for piece in computed if not self._settle(piece.passage))
@@ -84,6 +92,10 @@ class Stream:
 
 def _decode(piece: Piece) -> Piece:
     return piece.passage.decode(piece)
+
+
+def _is_decoded(piece: Piece) -> bool:
+    return piece.passage.decoded is not None
 
 
 def _write(piece: Piece) -> Passage:

@@ -132,3 +132,25 @@ def test_the_white_of_a_one_bit_truth_is_1_or_255(said, true, evaluate, white):
     grey_file(true / "a.png", BLOCKS > 1)
     grey_file(said / "a.png", (BLOCKS > 1) * white)
     assert evaluate("--json")["mean_iou"] == 1
+
+
+def test_an_empty_folder_is_named(said, true, evaluate):
+    grey_file(true / "a.png", BLOCKS)
+    said.mkdir()
+    evaluate(status=2)
+    assert f"there is no label file in {said}" in evaluate.err
+
+
+def test_an_index_that_no_truth_holds_spoils_only_its_own_pixels(said, true, evaluate):
+    guess = BLOCKS.copy()
+    guess[0, :5] = 7
+    for name, labels in (("a", BLOCKS), ("b", guess)):
+        palette_file(true / f"{name}.png", BLOCKS, COLOURS)
+        grey_file(said / f"{name}.png", labels)
+    assert evaluate("--json")["accuracy"] == pytest.approx(1 - 5 / (2 * BLOCKS.size))
+
+
+def test_no_data_in_a_region_map_is_not_scored(said, true, evaluate):
+    write_labels(true / "a.png", BLOCKS)
+    grey_file(said / "a.png", np.where(BLOCKS == 0, SHIFTED, BLOCKS))
+    assert evaluate("--json")["covering"] == 1

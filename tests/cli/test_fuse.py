@@ -7,6 +7,7 @@ from PIL import Image
 import gpuseg
 from gpuseg.cli import main
 from gpuseg.files.writers import write_labels, write_picture
+from tests.mask_files import palette_file
 
 TRUTH = np.repeat([[1, 2, 3]], 10, axis=1).repeat(20, axis=0)
 
@@ -58,3 +59,10 @@ def test_the_extras_of_a_run_are_no_members(capsys):
     assert fuse("maps", "-o", "fused.png") == 0 and "2 maps" in capsys.readouterr().err
     assert fuse("maps/a.png", "maps/overlay/a.png", "-o", "fused.png") == 2
     assert "overlay output, not labels" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_warning_is_one_line(capsys):
+    palette_file(Path("twice.png"), TRUTH, [0, 0xFF0000, 0xFF0000, 0xFF])
+    assert fuse("twice.png", "-o", "f.png") == 0
+    assert capsys.readouterr().err.startswith("warning: twice.png: palette indices 1 and 2 share")

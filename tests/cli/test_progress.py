@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuseg.cli import progress
+from gpuseg.cli import console, progress
 from gpuseg.runs import Outcome, Summary
 
 
@@ -63,3 +63,13 @@ def test_a_full_disk_is_one_line(capsys):
     shown = capsys.readouterr()
     assert shown.err.endswith("gpuseg: stopped: out/1.png: No space left on device\n")
     assert "1 left for the same command to resume" in shown.out
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_long_silence_is_explained_at_a_terminal(terminal, monkeypatch, capsys):
+    monkeypatch.setattr(console, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    timer = console.reassure()
+    if terminal:
+        timer.join()
+    assert ("compiles code" in capsys.readouterr().err) == terminal

@@ -123,3 +123,9 @@ def test_labels_that_a_run_left_among_images_and_masks_are_only_predictions(tmp_
         pairing = pair_files(images, masks, predictions=predictions)
         assert names(pairing) == list(zip(firsts.split(), ["a.png", "b.png", "c.png"], strict=True))
         assert pairing.lone_images == pairing.lone_masks == []
+
+
+def test_an_image_is_never_its_own_mask(tmp_path):
+    folder = touch(tmp_path, "images/a.png", "masks/a.png")
+    assert pair_files(folder, folder).pairs == []
+    assert len(pair_files(folder, folder, predictions=True).pairs) == 2
