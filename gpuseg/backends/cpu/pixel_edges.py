@@ -11,6 +11,7 @@ from gpuseg.backends.cpu.jit import inline, jit
 
 _B, _U, _L = np.uint8, np.uint32, np.uint64
 _INFINITY = np.float32(np.inf).view(_U)  # Above it lies NaN: no edge.
+# For each byte of a set, its directions and then the others.
 _DIRECTIONS = np.array([sorted(range(4), key=lambda d: ~bits >> d & 1) for bits in range(16)], _U)
 _N_DIRECTIONS = np.array([bits.bit_count() for bits in range(16)], _L)
 
@@ -52,26 +53,18 @@ def _bypassed(pr: bool, qr: bool, ps: bool, qs: bool, rs: bool, bit: int) -> np.
 
 
 @jit
-def spanning_edges(costs: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The costs and numbers of all edges but the last of each cycle within 2x2 pixels.
-
-    They include the minimum spanning forest.
-    """
+def spanning_edges(costs: np.ndarray, width: int) -> np.ndarray:
+    """The set of all edges but the last of each cycle within 2x2 pixels. It holds the minimum spanning forest."""
     n_pixels = costs.shape[1]
     right, down, down_right, down_left = costs[0], costs[1], costs[2], costs[3]
     next_down, next_down_left, lower_right = down[1:], down_left[1:], right[width:]
     padded = np.zeros(width + n_pixels, _B)
     blocks, blocks_left, blocks_above = padded[width:], padded[width - 1 :], padded
     for p in range(n_pixels - width):
-        # A block is a b over c d. Its edges stand by rising number, which breaks ties.
-        ab, ac, ad, bd, bc, cd = (
-            right[p],
-            down[p],
-            down_right[p],
-            next_down[p],
-            next_down_left[p],
-            lower_right[p],
-        )
+        # A block is a b over c d. Its edges stand by rising number, which breaks ties. Edges that
+        # leave b or c get the upper four bits.
+        ab, ac, ad = right[p], down[p], down_right[p]
+        bd, bc, cd = next_down[p], next_down_left[p], lower_right[p]
         blocks[p] = (
             _bypassed(ac < ab, bc < ab, ad < ab, bd < ab, cd < ab, 0x01)
             | _bypassed(ab <= ac, bc < ac, ad < ac, cd < ac, bd < ac, 0x02)
@@ -83,53 +76,70 @@ def spanning_edges(costs: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarra
     chosen = _all_edges(costs)
     for p in range(n_pixels):
         chosen[p] &= ~_B(blocks[p] | _B(blocks_left[p] & 0xA0 | blocks_above[p] & 0x10) >> 4)
-    return _list_edges(costs, chosen)
+    return chosen
+
+
+def border_edges(
+    costs: np.ndarray, spanning: np.ndarray, nodes: np.ndarray, is_closed: np.ndarray, width: int, own: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """The costs and (n, 2) ends of the edges that lead from ``own`` pixels to another node, by number.
+
+    A closed node keeps only its ``spanning`` edges. Between the same two nodes, few are left but the first.
+    """
+    chosen = _between_nodes(costs, spanning, nodes, is_closed, width)
+    chosen[: own.start] = chosen[own.stop :] = 0
+    listed, numbers = list_edges(costs, chosen)
+    pairs = _pairs_of_ends(numbers, nodes, width)
+    n_kept = _keep_cheapest(listed, pairs, min(width.bit_length() + 2, 16))
+    return listed[:n_kept].copy(), pairs[:n_kept].copy().view(_U).reshape(-1, 2)
 
 
 @jit
-def border_edges(costs: np.ndarray, nodes: np.ndarray, width: int, start: int, stop: int) -> tuple:
-    """The costs and (n, 2) ends of the edges that leave pixels ``start`` to ``stop`` for another node, by number.
-
-    Of those between the same two nodes, few are left but the first by cost and number.
-    """
-    steps = np.array([1, width, width + 1, width - 1], _U)
-    chosen = _all_edges(costs)
-    chosen[:start] = chosen[stop:] = 0
-    for d in range(4):
-        others, without = nodes[steps[d] :], _B(15 - (1 << d))
+def _between_nodes(
+    costs: np.ndarray, spanning: np.ndarray, nodes: np.ndarray, is_closed: np.ndarray, width: int
+) -> np.ndarray:
+    chosen, allowed = _all_edges(costs), np.empty(len(nodes), _B)
+    for p in range(len(nodes)):
+        allowed[p] = 0 if is_closed[nodes[p]] else 15
+    for d, step in enumerate((1, width, width + 1, width - 1)):
+        others, others_allowed, without = nodes[step:], allowed[step:], _B(15 - (1 << d))
         for p in range(len(others)):
-            chosen[p] &= without if nodes[p] == others[p] else _B(15)
-    listed, numbers = _list_edges(costs, chosen)
+            needed = _B(spanning[p] | allowed[p] & others_allowed[p])
+            chosen[p] &= without | (_B(0) if nodes[p] == others[p] else needed)
+    return chosen
+
+
+@jit
+def _pairs_of_ends(numbers: np.ndarray, nodes: np.ndarray, width: int) -> np.ndarray:
+    steps = np.array([1, width, width + 1, width - 1], _U)
     pairs = np.empty(len(numbers), _L)
     for i in range(len(numbers)):
         p = _U(numbers[i] >> 2)
         a, b = nodes[p], nodes[_U(p + steps[numbers[i] & 3])]
         pairs[i] = _L(min(a, b)) << _L(32) | _L(max(a, b))
-    kept = _cheapest_of_each(pairs, listed, min(int(np.log2(width)) + 3, 16))
-    return listed[kept], pairs[kept].view(_U).reshape(-1, 2)
+    return pairs
 
 
 @jit
-def _cheapest_of_each(pairs: np.ndarray, costs: np.ndarray, slot_bits: int) -> np.ndarray:
-    """The index of each pair's cheapest edge, and of others wherever a hash table forgets a pair."""
+def _keep_cheapest(costs: np.ndarray, pairs: np.ndarray, slot_bits: int) -> int:
+    """Move each pair's cheapest edge to the front, and others wherever a hash table forgets a pair; count them."""
     n = len(pairs)
+    # A slot holds a pair and ``cost << 32 | index`` of its cheapest edge, which is kept once it leaves the table.
     holders, cheapest = np.zeros(1 << slot_bits, _L), np.full(1 << slot_bits, n, _L)
     is_kept = np.zeros(n + 1, _B)
     for i in range(n):
         slot = pairs[i] * _L(0x9E3779B97F4A7C15) >> _L(64 - slot_bits)
         held, is_evicted = cheapest[slot], holders[slot] != pairs[i]
         is_kept[_U(held)] = is_evicted
-        holders[slot], cheapest[slot] = (
-            pairs[i],
-            min(_L(costs[i]) << _L(32) | _L(i), held | _L(is_evicted) << _L(63)),
-        )
+        holders[slot] = pairs[i]
+        cheapest[slot] = min(_L(costs[i]) << _L(32) | _L(i), held | _L(is_evicted) << _L(63))
     for held in cheapest:
         is_kept[_U(held)] = True
-    kept, n_kept = np.empty(n, _U), _L(0)
+    n_kept = _L(0)
     for i in range(n):
-        kept[n_kept] = i
+        costs[n_kept], pairs[n_kept] = costs[i], pairs[i]
         n_kept += is_kept[i]
-    return kept[:n_kept]
+    return int(n_kept)
 
 
 @jit
@@ -143,7 +153,8 @@ def _all_edges(costs: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _list_edges(costs: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def list_edges(costs: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The costs and numbers of a set of edges, by number."""
     numbers, n = np.empty(4 * len(chosen), _U), _L(0)
     for p in range(len(chosen)):
         simd.store(numbers, n, simd.load(_DIRECTIONS, 4 * chosen[p], 4) + 4 * p)

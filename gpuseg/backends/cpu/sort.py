@@ -9,10 +9,8 @@ _L = np.uint64
 
 def sort_edges(costs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """uint32 costs and numbers -> uint64 ``cost << 32 | number``, by rising cost and otherwise as given."""
-    ordered, spare = (
-        np.empty(len(costs), _L),
-        np.empty(len(costs), _L),
-    )  # NumPy asks for huge pages; Numba does not.
+    # NumPy asks for huge pages, and Numba does not.
+    ordered, spare = np.empty(len(costs), _L), np.empty(len(costs), _L)
     _radix_sort(costs, numbers, ordered, spare)
     return ordered
 
