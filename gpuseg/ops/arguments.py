@@ -54,19 +54,21 @@ def as_image(image: Any, channel_axis: int | None = -1, name: str = "image") -> 
 
 def whole_number(value: Any, name: str, low: int, high: float = math.inf) -> int:
     """``value`` as an int from ``low`` to ``high``."""
+    value = _scalar(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} is {value!r}; pass a whole number {_span(low, high)}")
+        raise TypeError(f"{name} is {value!r}; pass a whole number{_span(low, high)}")
     if not low <= int(value) <= high:
-        raise ValueError(f"{name} is {value}; pass a whole number {_span(low, high)}")
+        raise ValueError(f"{name} is {value}; pass a whole number{_span(low, high)}")
     return int(value)
 
 
 def real_number(value: Any, name: str, low: float, high: float = math.inf) -> float:
     """``value`` as a finite float from ``low`` to ``high``."""
+    value = _scalar(value)
     if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} is {value!r}; pass a number {_span(low, high)}")
+        raise TypeError(f"{name} is {value!r}; pass a number{_span(low, high)}")
     if not (low <= float(value) <= high and math.isfinite(value)):
-        raise ValueError(f"{name} is {value}; pass a finite number {_span(low, high)}")
+        raise ValueError(f"{name} is {value}; pass a finite number{_span(low, high)}")
     return float(value)
 
 
@@ -74,6 +76,7 @@ def ignored_values(ignore: Any) -> tuple[int, ...]:
     """An ``ignore`` argument, which is None, a whole number or several, as its distinct values in order."""
     if ignore is None:
         return ()
+    ignore = ignore.tolist() if hasattr(ignore, "tolist") else ignore
     values = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
     if not all(isinstance(value, numbers.Integral) for value in values):
         raise TypeError(
@@ -82,5 +85,12 @@ def ignored_values(ignore: Any) -> tuple[int, ...]:
     return tuple(sorted({int(value) for value in values}))
 
 
+def _scalar(value: Any) -> Any:
+    """The number in an array of no axes, which is what CuPy's ``max`` and ``percentile`` return."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
 def _span(low: float, high: float) -> str:
-    return f"from {low:,} up" if high == math.inf else f"from {low:,} to {high:,}"
+    if high < math.inf:
+        return f" from {low:,} to {high:,}"
+    return f" from {low:,} up" if low > -math.inf else ""

@@ -95,9 +95,8 @@ def local_edges(backend: Backend, images: Array, sigma: float, low: float, high:
 
     A pixel's answer depends only on the pixels within :func:`edge_radius` of it, so tiles are exact.
     """
-    return _link(
-        backend, _strengths(backend, images, (sigma, sigma), "constant", 0.0, True), low, high, reach
-    )
+    strengths = _strengths(backend, images, (sigma, sigma), "constant", 0.0, True)
+    return _link(backend, strengths, low, high, reach)
 
 
 def edge_radius(sigma: float, reach: int) -> int:
@@ -131,11 +130,9 @@ def _sigmas(sigma: Any) -> tuple[float, ...]:
 def _threshold(value: Any, name: str, default: float, is_quantile: bool, dtype: np.dtype) -> float:
     if value is None:
         return default
-    return (
-        real_number(value, name, 0, 1)
-        if is_quantile
-        else real_number(value, name, -np.inf) / full_scale(dtype)
-    )
+    if is_quantile:
+        return real_number(value, name, 0, 1)
+    return real_number(value, name, -np.inf) / full_scale(dtype)
 
 
 def _quantiles(backend: Backend, magnitudes: Array, low: float, high: float) -> list[float]:

@@ -47,7 +47,8 @@ def gabor(
     sigma_x, sigma_y : float, optional
         The envelope's standard deviations along and across the wave, in pixels.
     n_stds : float
-        The kernel's radius in standard deviations. It may come to 256 pixels.
+        The kernel's radius in standard deviations. It may come to 256 pixels, or 191 on a GPU with 64 KB of
+        shared memory.
     offset : float
         The wave's phase in radians.
     mode, cval
@@ -71,11 +72,8 @@ def gabor(
     array = as_grey(image)
     frequency, theta = real_number(frequency, "frequency", -math.inf), real_number(theta, "theta", -math.inf)
     (kernel,) = _kernels((frequency,), (theta,), *_envelope(bandwidth, sigma_x, sigma_y, n_stds))
-    offset, cval, terms = (
-        real_number(offset, "offset", -math.inf),
-        check_border(mode, cval),
-        kernel_terms(kernel),
-    )
+    offset, cval = real_number(offset, "offset", -math.inf), check_border(mode, cval)
+    terms = kernel_terms(kernel)
     backend = resolve(device, threads, array)
     with backend.active():
         response = gabor_response(backend, upload_floats(backend, array), terms, offset, mode, cval)
@@ -129,7 +127,7 @@ def gabor_bank(
         if is_round and (size == 0 or _SAFE_SQUARES[0] < size < _SAFE_SQUARES[1]):
             # In float32 a faint texture would drown in a bright background, so that is filtered by itself.
             centred = xp.empty((1, *array.shape), np.float32)
-            pixels = upload_floats(backend, array) if array.itemsize > 8 else backend.to_device(array)
+            pixels = backend.to_device(array)
             xp.subtract(pixels, level, out=centred[0], dtype=np.result_type(pixels.dtype, np.float32))
             gabor_magnitudes(backend, centred, kernel_bank(kernels), 0, mode, cval - level, level, out)
         else:

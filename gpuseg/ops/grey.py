@@ -38,21 +38,15 @@ def check_border(mode: Any, cval: Any) -> float:
     return real_number(cval, "cval", -np.inf)
 
 
-def float_type(dtype: np.dtype) -> type[np.floating]:
-    """The type that an image is filtered in: float32 for the narrow floats, and float64 for the rest."""
-    return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
-
-
 def full_scale(dtype: np.dtype) -> int:
     """The value that stands for 1."""
     return np.iinfo(dtype).max if dtype.kind in "iu" else 1
 
 
 def upload_floats(backend: Backend, image: Array) -> Array:
-    """``image`` on the backend, with its values unchanged, in its :func:`float_type`."""
-    return backend.to_device(
-        image.astype(np.float64) if image.itemsize > 8 else image, float_type(image.dtype)
-    )
+    """``image`` on the backend with its values unchanged: float32 for the narrow floats, and else float64."""
+    is_narrow = image.dtype.kind == "f" and image.itemsize <= 4
+    return backend.to_device(image, np.float32 if is_narrow else np.float64)
 
 
 def upload_unit_floats(backend: Backend, image: Array) -> Array:

@@ -135,3 +135,11 @@ def test_images_of_a_batch_do_not_mix(backend):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         gpuseg.canny(**{"image": PHOTO, **options})
+
+
+def test_numbers_may_be_arrays_of_no_axes(backend):
+    numbers = 1.5, 10, 30
+    arrays = (backend.to_device(np.array(number)) for number in numbers)
+    np.testing.assert_array_equal(
+        gpuseg.canny(PHOTO, *arrays, device=backend), feature.canny(PHOTO, *numbers)
+    )

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from skimage import data, filters
 import gpuseg
 from gpuseg.backends.borders import MODES
 from gpuseg.ops.gabor import bank_magnitudes, bank_radius
+from tests.host import host_backend
 
 PHOTO = data.camera()[100:137, 120:261]
 FREQUENCIES = (0.2, 0.45)
@@ -166,3 +169,12 @@ def test_bad_arguments_are_named(options, message):
 def test_bad_lists_are_named(thetas):
     with pytest.raises(ValueError, match="thetas is"):
         gpuseg.gabor_bank(PHOTO, [0.2], thetas)
+
+
+def test_a_kernel_too_wide_for_shared_memory_is_refused():
+    backend, image = host_backend(), np.eye(3)
+    backend.driver.max_shared_bytes = 64 << 10
+    wide = partial(gpuseg.gabor, image, 0.1, sigma_y=1, n_stds=1)
+    np.testing.assert_allclose(wide(sigma_x=191, device=backend), wide(sigma_x=191, device="cpu"), atol=1e-15)
+    with pytest.raises(ValueError, match=r"over 191 pixels.*device='cpu'"):
+        wide(sigma_x=192, device=backend)

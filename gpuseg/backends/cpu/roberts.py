@@ -20,9 +20,8 @@ def _cross(here: float, right: float, below: float, diagonal: float, zero: float
     falling, rising = here - diagonal, right - below
     falling = falling if np.isfinite(falling) else zero
     rising = rising if np.isfinite(rising) else zero
-    return np.sqrt((falling * falling + rising * rising) * half) + (
-        here - here
-    )  # NaN where there is no data.
+    no_data = here - here  # NaN if it is not finite, and else 0.
+    return np.sqrt((falling * falling + rising * rising) * half) + no_data
 
 
 @jit

@@ -38,7 +38,7 @@ def gabor_magnitudes(
         THREADS,
         *(images, backend.to_device(taps), table, out),
         *(n_terms, n_taps, radius, cval, n_images, height, width, margin),
-        shared=4 * _plane_items(n_taps),
+        shared=_shared_bytes(backend, n_taps, 4),
     )
 
 
@@ -55,7 +55,7 @@ def gabor_response(
         THREADS,
         *(image, backend.to_device(terms.taps), table, out),
         *(n_terms, n_taps, radius, cval, height, width, math.cos(phase), math.sin(phase)),
-        shared=8 * _plane_items(n_taps),
+        shared=_shared_bytes(backend, n_taps, 8),
     )
     return out
 
@@ -64,8 +64,16 @@ def _count_tiles(height: int, width: int) -> int:
     return ceil_div(height, TILE_HEIGHT) * ceil_div(width, TILE_WIDTH)
 
 
-def _plane_items(n_taps: int) -> int:
-    return 2 * TILE_HEIGHT * (TILE_WIDTH + n_taps)
+def _shared_bytes(backend: CudaBackend, n_taps: int, itemsize: int) -> int:
+    """The room for a tile's even and odd planes."""
+    per_column = 2 * TILE_HEIGHT * itemsize
+    most_taps = backend.driver.max_shared_bytes // per_column - TILE_WIDTH
+    if n_taps > most_taps:
+        raise ValueError(
+            f"the Gabor kernel reaches over {(most_taps // 4 * 4 - 1) // 2} pixels, which is the limit on "
+            f"{backend.describe()}; pass a higher frequency, smaller sigmas or device='cpu'"
+        )
+    return per_column * (TILE_WIDTH + n_taps)
 
 
 def _table(
