@@ -26,4 +26,4 @@ def renumber(backend: Backend, labels: Array) -> tuple[Array, list[int]]:
 
 def look_up(backend: Backend, table: Array, regions: Array, no_data: float) -> Array:
     """Each region's entry in ``table``, and ``no_data`` for region -1."""
-    return backend.xp.concatenate([table, backend.xp.full(1, no_data, table.dtype)])[regions]
+    return backend.xp.concatenate([table, backend.xp.full(1, no_data, table.dtype)]).take(regions)
