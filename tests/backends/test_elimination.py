@@ -30,6 +30,13 @@ def test_matches_superlu(backend, n, density):
     np.testing.assert_array_equal(twice[:n], twice[n:])
 
 
+def test_threads_share_the_seeds_of_one_graph(cpu):
+    links, to_seeds = sparse.eye(50, k=1) + sparse.eye(50, k=-1), sparse.random(50, 300, 0.05, random_state=0)
+    alone, shared = (solve(cpu.with_threads(n), links, to_seeds, [0, 50]) for n in (1, 2))
+    np.testing.assert_array_equal(alone, shared)
+    np.testing.assert_allclose(shared.sum(axis=1), 1, atol=1e-6)
+
+
 def test_rounding_does_not_add_up_along_a_path(backend):
     n = 4000
     to_seeds = sparse.coo_matrix(([1.0, 1.0], ([0, n - 1], [0, 1])))

@@ -7,18 +7,20 @@ from gpuseg.backends.cpu.jit import jit
 from gpuseg.backends.primitives.elimination import Graph
 
 _SLACK = 4
+_SEEDS_PER_THREAD = 128
 _TINY = np.float32(1e-18)  # Products of anything smaller would be denormal, which is slow.
 
 
 def absorption(backend: Backend, graph: Graph, starts: np.ndarray, n_seeds: int) -> np.ndarray:
     probabilities = np.zeros((starts[-1], n_seeds), np.float32)
 
-    def run(g: int) -> None:
+    def run(worker: Backend, g: int) -> None:
         first, stop = int(starts[g]), int(starts[g + 1])
         factor = _eliminate(graph.indptr[first : stop + 1], graph.columns, graph.weights, first, n_seeds)
-        _substitute(*factor, probabilities[first:stop])
+        out = probabilities[first:stop]
+        worker.map(lambda span: _substitute(*factor, *span, out), worker.spans(n_seeds, _SEEDS_PER_THREAD))
 
-    backend.map(run, range(len(starts) - 1))
+    backend.share(run, range(len(starts) - 1))
     return probabilities
 
 
@@ -106,20 +108,23 @@ def _substitute(
     lengths: np.ndarray,
     columns: np.ndarray,
     shares: np.ndarray,
+    start: int,
+    stop: int,
     out: np.ndarray,
 ) -> None:
-    n, n_seeds = out.shape
+    """Fill the columns of seeds ``start`` to ``stop``."""
+    n = len(out)
     for v in order[::-1]:
-        row = out[v]
+        row = out[v, start:stop]
         for j in range(begins[v], begins[v] + lengths[v]):
             share = np.float32(shares[j])
             if share < _TINY:
                 continue
-            if columns[j] >= n:
-                row[columns[j] - n] += share
-            else:
-                later = out[columns[j]]
-                for s in range(n_seeds):
+            if columns[j] < n:
+                later = out[columns[j], start:stop]
+                for s in range(len(row)):
                     row[s] += share * later[s]
-        for s in range(n_seeds):
+            elif start <= columns[j] - n < stop:
+                out[v, columns[j] - n] += share
+        for s in range(len(row)):
             row[s] = row[s] if row[s] >= _TINY else np.float32(0)
