@@ -56,6 +56,10 @@ def time_filter(suite: Suite, task: str, case: str, image: np.ndarray) -> None:
     if not suite.on_gpu:
         if name != "gabor" or not (suite.quick and is_large(image)):
             suite.time(task, case, "scikit-image", partial(reference, image))
+        if name == "gabor" and (opencv := suite.peer("cv2")):
+            kernel = filters.gabor_kernel(**options, dtype=np.complex64)
+            check(convolved(opencv, kernel, corner), reference(corner))
+            suite.time(task, case, "OpenCV", partial(convolved, opencv, kernel, image))
     elif cucim := suite.peer(f"cucim.skimage.{module}"):
         suite.time(task, case, "cuCIM", partial(getattr(cucim, name), placed, **options))
 
@@ -84,9 +88,14 @@ def in_a_loop(library: Any, xp: Any, image: Any) -> list:
     return [xp.hypot(*library.gabor(image, f, theta)) for f in FREQUENCIES for theta in THETAS]
 
 
-def with_opencv(opencv: Any, kernels: list[np.ndarray], image: np.ndarray) -> list[np.ndarray]:
+def convolved(opencv: Any, kernel: np.ndarray, image: np.ndarray) -> list[np.ndarray]:
+    """The real and imaginary responses. ``filter2D`` correlates, which flips the imaginary part."""
     correlate = partial(opencv.filter2D, image, -1, borderType=opencv.BORDER_REFLECT)
-    return [opencv.magnitude(correlate(k.real.copy()), correlate(k.imag.copy())) for k in kernels]
+    return [correlate(kernel.real.copy()), correlate(-kernel.imag)]
+
+
+def with_opencv(opencv: Any, kernels: list[np.ndarray], image: np.ndarray) -> list[np.ndarray]:
+    return [opencv.magnitude(*convolved(opencv, kernel, image)) for kernel in kernels]
 
 
 def is_large(image: np.ndarray) -> bool:

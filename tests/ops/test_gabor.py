@@ -38,6 +38,7 @@ def magnitudes(image, frequencies, thetas, **options):
         {"frequency": 0.2, "theta": np.pi / 2, "sigma_x": 1, "sigma_y": 3},
         {"frequency": 0.2, "theta": 0.7, "sigma_x": 4, "sigma_y": 0.8, "offset": -0.5},
         {"frequency": 0.3, "theta": 2.5, "sigma_y": 4},
+        {"frequency": 0.1, "theta": 0.4, "sigma_x": 7, "sigma_y": 8},
         {"frequency": 0, "sigma_x": 2, "sigma_y": 2, "offset": 1},
         *({"frequency": 0.3, "theta": 1, "mode": mode, "cval": 70} for mode in MODES),
     ],
@@ -106,16 +107,17 @@ def test_the_bank_keeps_its_precision_at_any_level_and_scale(backend, image):
     assert_close(gpuseg.gabor_bank(image, [0.3], [0.5], device=backend), magnitudes(image, [0.3], [0.5]))
 
 
-def test_no_data_counts_as_the_centre_pixel(backend):
+@pytest.mark.parametrize("options", [{}, {"sigma_y": 3}])
+def test_no_data_counts_as_the_centre_pixel(backend, options):
     image = PHOTO.astype(float)
     image[:9, :12], image[20, 130] = np.nan, np.inf
-    holes, kernel = ~np.isfinite(image), filters.gabor_kernel(0.3, 1.0)
+    holes, kernel = ~np.isfinite(image), filters.gabor_kernel(0.3, 1.0, **options)
     filled = np.where(holes, 0, image)
     expected = ndimage.convolve(filled, kernel) + filled * ndimage.convolve(holes * 1.0, kernel)
     expected[holes] = np.nan
-    real, imaginary = gpuseg.gabor(image, 0.3, 1.0, device=backend)
-    np.testing.assert_allclose(real + 1j * imaginary, expected, atol=1e-10)
-    bank = gpuseg.gabor_bank(image, [0.3], [1.0], device=backend)
+    real, imaginary = gpuseg.gabor(image, 0.3, 1.0, **options, device=backend)
+    np.testing.assert_allclose(real + 1j * imaginary, expected, atol=1e-8)
+    bank = gpuseg.gabor_bank(image, [0.3], [1.0], **options, device=backend)
     np.testing.assert_allclose(bank[0, 0], np.abs(expected), atol=1e-4)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuseg.backends.base import Backend
 from gpuseg.backends.borders import border_indices
 from gpuseg.backends.cpu.jit import inline, jit
-from gpuseg.backends.cpu.simd import fma, line_lanes, load, store
+from gpuseg.backends.cpu.simd import fma, line_lanes, load, splat, store
 from gpuseg.backends.primitives.gabor import Bank, Terms
 
 TILE_HEIGHT = 64
@@ -46,11 +46,24 @@ def gabor_response(
     rows, columns = (border_indices(length, int(terms.radii.max()), mode) for length in (height, width))
     out = np.empty((2, height, width), image.dtype)
     turn = math.cos(phase), math.sin(phase)
+    whole = _whole_kernel(terms)
     backend.map(
-        lambda span: _response(image, rows, columns, float(cval), *terms, *turn, out, *span),
+        lambda span: _response(image, rows, columns, float(cval), *terms, whole, *turn, out, *span),
         backend.spans(height, 1 + _GRAIN // (width * len(terms.taps))),
     )
     return out
+
+
+def _whole_kernel(terms: Terms) -> np.ndarray:
+    """The lower half of the terms' sum as (rows, columns, real and imaginary), or none if they are quicker."""
+    radius_y, radius_x = terms.radii[0].tolist()
+    cost_of_terms = len(terms.taps) * (radius_y + 2 * radius_x)
+    if len(terms.taps) == 1 or cost_of_terms < (radius_y + 1) * (2 * radius_x + 1):
+        return np.empty((0, 0, 2))
+    taps = terms.taps[:, :, 0] + 1j * terms.taps[:, :, 1]
+    half = np.einsum("ty,tx->yx", taps[:, 0, radius_y : 2 * radius_y + 1], taps[:, 1, : 2 * radius_x + 1])
+    half[0] /= 2  # The middle row is its own mirror image.
+    return np.stack([half.real, half.imag], axis=-1)
 
 
 @inline
@@ -148,7 +161,44 @@ def _filter(
         _filter_row(
             passed, early, count, taps, (4 * term + 2) * n_taps, radius_x, products, 4 * layer * TILE_WIDTH
         )
-    for x in range(count if holes else 0):
+    if holes:
+        _fill_holes(tile, y, count, products)
+
+
+@jit
+def _filter_whole(work: tuple, holes: bool, y: int, count: int, whole: np.ndarray) -> None:
+    """As :func:`_filter` for all terms at once. The real part stands as even-even, the other as even-odd."""
+    tile, _, products = work
+    radius, lanes, stride = (tile.shape[1] - TILE_HEIGHT) // 2, line_lanes(tile), tile.shape[2]
+    for layer in range(1 + holes):
+        for x in range(0, count, 2 * lanes):
+            centre = (layer * tile.shape[1] + y + radius) * stride + radius + x
+            real = imaginary = next_real = next_imaginary = splat(0.0, lanes)
+            for row in range(len(whole)):
+                taps, first = whole[row], row * stride - whole.shape[1] // 2
+                for tap in range(len(taps)):
+                    ahead, behind = centre + first + tap, centre - first - tap
+                    after, before = load(tile, ahead, lanes), load(tile, behind, lanes)
+                    real = fma(after + before, taps[tap, 0], real)
+                    imaginary = fma(after - before, taps[tap, 1], imaginary)
+                    after, before = load(tile, ahead + lanes, lanes), load(tile, behind + lanes, lanes)
+                    next_real = fma(after + before, taps[tap, 0], next_real)
+                    next_imaginary = fma(after - before, taps[tap, 1], next_imaginary)
+            at = 4 * layer * TILE_WIDTH + x
+            store(products, at, real)
+            store(products, at + lanes, next_real)
+            store(products, at + TILE_WIDTH, imaginary)
+            store(products, at + TILE_WIDTH + lanes, next_imaginary)
+        products[layer, 2:, :count] = 0
+    if holes:
+        _fill_holes(tile, y, count, products)
+
+
+@inline
+def _fill_holes(tile: np.ndarray, y: int, count: int, products: np.ndarray) -> None:
+    """Count the holes, whose own products are in ``products[1]``, as the centre pixel's value."""
+    radius = (tile.shape[1] - TILE_HEIGHT) // 2
+    for x in range(count):
         centre = tile[0, y + radius, x + radius]
         for product in range(4):
             products[0, product, x] += centre * products[1, product, x]
@@ -207,6 +257,7 @@ def _response(
     cval: float,
     taps: np.ndarray,
     radii: np.ndarray,
+    whole: np.ndarray,
     cosine: float,
     sine: float,
     out: np.ndarray,
@@ -226,8 +277,11 @@ def _response(
                 image, rows[top : top + n_rows + span], columns[left : left + count + span], cval, work[0]
             )
             for y in range(n_rows):
-                for term in range(len(taps)):
-                    _filter(work, holes, y, count, taps, radii, term)
+                for term in range(1 if len(whole) else len(taps)):
+                    if len(whole):
+                        _filter_whole(work, holes, y, count, whole)
+                    else:
+                        _filter(work, holes, y, count, taps, radii, term)
                     for x in range(count):  # The passes correlate, and a convolution flips the odd taps.
                         real[x] += sums[0, x] - sums[3, x]
                         imaginary[x] -= sums[1, x] + sums[2, x]

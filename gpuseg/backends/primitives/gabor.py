@@ -49,5 +49,6 @@ def gabor_response(
 ) -> Array:
     """(H, W) float32 or float64 -> (2, H, W) of that type, computed in float64.
 
-    The real and imaginary parts of ``exp(i phase)`` times the convolution with the sum of ``terms``.
+    The real and imaginary parts of ``exp(i phase)`` times the convolution with the sum of ``terms``, which
+    all have the same radii.
     """
