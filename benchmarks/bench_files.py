@@ -1,6 +1,6 @@
-"""Reading images and masks, writing labels, and the evaluate command."""
+"""Reading images and masks, writing labels, and a run that does nothing else."""
 
-import json
+import itertools
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -9,12 +9,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.commands import device_flags, photographs, run_command
+from benchmarks.commands import photographs
 from benchmarks.harness import Suite, make_image
-from gpuseg import metrics, read_image, read_labels
-from gpuseg.backends.threads import thread_map
-from gpuseg.files.legend import Legend
+from gpuseg import read_image, read_labels
+from gpuseg.backends import Backend
 from gpuseg.files.writers import write_labels
+from gpuseg.runs.jobs import Engine
+from gpuseg.runs.runner import run as run_job
+
+_FORMATS = {
+    "jpg": {"quality": 90},
+    "png": {"compress_level": 1},
+    "tif": {},
+    "deflate.tif": {"compression": "tiff_adobe_deflate"},
+}
 
 
 def run(suite: Suite) -> None:
@@ -22,12 +30,16 @@ def run(suite: Suite) -> None:
         folder = Path(name)
         for case, shape, kind in suite.cases():
             image = make_image(kind, shape)
-            for suffix, options in (("jpg", {"quality": 90}), ("png", {"compress_level": 1}), ("tif", {})):
+            for suffix, options in _FORMATS.items():
+                if "compression" in options and kind != "photo":
+                    continue
                 path = folder / f"image.{suffix}"
                 Image.fromarray(image).save(path, **options)
-                _reading(suite, f"read_image {suffix}", case, read_image, path)
+                _reading(
+                    suite, f"read_image {suffix}", case, partial(read_image, threads=suite.threads), path
+                )
             _labels(suite, case, image[:, :, 0] // 32, folder)
-        _folders(suite, folder)
+        _folder(suite, folder)
 
 
 def _reading(suite: Suite, task: str, case: str, read: Callable[[Path], np.ndarray], path: Path) -> None:
@@ -52,27 +64,29 @@ def _labels(suite: Suite, case: str, labels: np.ndarray, folder: Path) -> None:
     _reading(suite, "read_labels, grey mask", case, read_labels, path)
 
 
-def _folders(suite: Suite, folder: Path) -> None:
-    """JPEG in and PNG out with no segmentation between, which bounds any run; then scoring those outputs."""
-    paths = photographs(suite, folder / "photos", 48 if suite.quick else 240)
-    legend = Legend(tuple(range(6)))
+class _NoWork:
+    """A job whose labels cost next to nothing, so that a run's rate is the bound that its files set."""
 
-    def classes(path: Path, channel: int) -> np.ndarray:
-        return (read_image(path)[::8, ::8, channel] // 43).repeat(8, axis=0).repeat(8, axis=1)
+    extras = ()
 
-    def convert(path: Path, name: str = "predictions", channel: int = 0) -> None:
-        write_labels(folder / name / f"{path.stem}.png", classes(path, channel), legend=legend)
+    def settings(self) -> dict:
+        return {}
 
-    case = f"{len(paths)} files"
-    seconds = suite.time(
-        "JPEG in, PNG out", case, "gpuseg", partial(thread_map, convert, paths, suite.threads)
+    def start(self, backend: Backend) -> Engine:
+        def blocks(image: np.ndarray) -> np.ndarray:
+            classes = image[::16, ::16, 0].astype(np.int32) // 43 + 1
+            return classes.repeat(16, axis=1).repeat(16, axis=0)[: len(image), : image.shape[1]]
+
+        return Engine(lambda images, names: ({"labels": blocks(image)} for image in images))
+
+
+def _folder(suite: Suite, folder: Path) -> None:
+    count, outputs = 96 if suite.quick else 480, (folder / f"out{index}" for index in itertools.count())
+    photographs(suite, folder / "photos", count)
+
+    def convert() -> None:
+        assert run_job(_NoWork(), folder / "photos", next(outputs), **suite.options).n_done == count
+
+    suite.time(
+        "folder to folder, no segmentation", f"{count} JPEGs of 481x321", "gpuseg", convert, images=count
     )
-    suite.record("JPEG in, PNG out, rate", case, "gpuseg", images_per_second=len(paths) / seconds)
-    thread_map(partial(convert, name="truth", channel=1), paths, suite.threads)
-    arguments = ("evaluate", folder / "predictions", folder / "truth", "--json", "--ignore", "none")
-    command = partial(run_command, *arguments, *device_flags(suite))
-    expected = metrics.pool_classes(
-        metrics.class_scores(classes(p, 0), classes(p, 1), device="cpu") for p in paths
-    )
-    assert json.loads(command())["mean_iou"] == expected.mean_iou
-    suite.time("gpuseg evaluate", case, "gpuseg", command)

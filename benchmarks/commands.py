@@ -27,16 +27,16 @@ def command_line(*arguments: object) -> list[str]:
 
 def run_command(*arguments: object) -> str:
     """Run a command that has to succeed, and return what it printed."""
-    return _run(command_line(*arguments))
+    return run_process(command_line(*arguments))
 
 
 def peak_megabytes(*arguments: object) -> float:
     """Run a command that has to succeed, and return its peak resident memory."""
-    return int(_run([sys.executable, "-S", "-c", _MEASURE, *command_line(*arguments)])) / 1e6
+    return int(run_process([sys.executable, "-S", "-c", _MEASURE, *command_line(*arguments)])) / 1e6
 
 
-def _run(line: list[str]) -> str:
-    done = subprocess.run(line, cwd=CHECKOUT, capture_output=True, text=True)
+def run_process(line: list[str], variables: dict[str, str] | None = None) -> str:
+    done = subprocess.run(line, cwd=CHECKOUT, env=variables, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{' '.join(line)} failed:\n{done.stderr}")
     return done.stdout
@@ -61,12 +61,17 @@ def can_train(suite: Suite) -> bool:
     return all([suite.peer("lightgbm"), suite.peer("xgboost")])
 
 
+def scribbles_on(image: np.ndarray) -> np.ndarray:
+    """A few lines across an image, in three classes of brightness; 0 elsewhere."""
+    mask, rows = np.zeros(image.shape[:2], np.uint8), slice(10, None, len(image) * 100 // 321)
+    mask[rows] = 1 + image[rows].mean(axis=2) // 86
+    return mask
+
+
 def training_pair(folder: Path) -> tuple[Path, Path]:
     """A photograph, and scribbles on 1% of it for three classes of brightness."""
     image = make_image("photo", SIZES["usual"])
-    mask = np.zeros(image.shape[:2], np.uint8)
-    mask[10::100] = 1 + image[10::100].mean(axis=2) // 86
     paths = folder / "image.png", folder / "scribbles.png"
-    for path, array in zip(paths, (image, mask), strict=True):
+    for path, array in zip(paths, (image, scribbles_on(image)), strict=True):
         Image.fromarray(array).save(path)
     return paths
