@@ -152,14 +152,18 @@ def _count(backend: Backend, first: Array, second: Array, weights: Array | None)
     second, second_origin, truth_ids = _codes(xp, second, *extremes[2:])
     width, n_cells = len(truth_ids), len(label_ids) * len(truth_ids)
     # Unsigned sums wrap around, so the origins can come off last.
-    unsigned, signed, n_bits = (np.uint32, np.int32, 32) if n_cells < 1 << 31 else (np.uint64, np.int64, 64)
-    keys = first.astype(unsigned)
-    keys *= unsigned(width)
-    keys += second.astype(unsigned, copy=False)
-    keys -= unsigned((first_origin * width + second_origin) % (1 << n_bits))
+    unsigned, signed = (np.uint32, np.int32) if n_cells < 1 << 31 else (np.uint64, np.int64)
+    keys = _wrapped(first, unsigned) * unsigned(width)
+    keys += _wrapped(second, unsigned)
+    if origin := (first_origin * width + second_origin) % (1 << 8 * keys.itemsize):
+        keys -= unsigned(origin)
     keys, counts = _totals(xp, keys.view(signed), weights, n_cells)
     rows = keys // width
     return Table(xp, rows, keys - rows * width, counts.astype(np.float64, copy=False), label_ids, truth_ids)
+
+
+def _wrapped(ids: Array, unsigned: type[np.unsignedinteger]) -> Array:
+    return ids.view(unsigned) if ids.itemsize == np.dtype(unsigned).itemsize else ids.astype(unsigned)
 
 
 def _codes(xp: Any, ids: Array, low: int, high: int) -> tuple[Array, int, Array]:
@@ -167,7 +171,8 @@ def _codes(xp: Any, ids: Array, low: int, high: int) -> tuple[Array, int, Array]
     if high - low > 2 * ids.size + 1024:
         values, codes = xp.unique(ids, return_inverse=True)
         return codes, 0, values.astype(np.int64)
-    return ids, low, xp.arange(high - low + 1, dtype=np.int64) + low
+    codes = xp.arange(high - low + 1, dtype=np.int64)
+    return ids, low, codes + low if low else codes
 
 
 def _totals(xp: Any, keys: Array, weights: Array | None, key_bound: int) -> tuple[Array, Array]:
