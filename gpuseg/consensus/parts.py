@@ -87,7 +87,8 @@ def fuse_parts(
     apart = backend.deliver(disagreement(backend, maps[None], rules.votes), to_gpu)
     if n_regions is not None:
         labels = FusedParts(parts, 0, apart).cut(Canvas(backend, part_map.shape), min(n_regions, n_ids)) - 1
-    scores = [nmi(labels[0], member, mask=part_map >= 0, device=backend) for member in maps]
+    has_data = part_map >= 0
+    scores = [nmi(labels[0], member, mask=has_data, device=backend) for member in maps]
     return labels, FusedParts(parts, float(np.average(scores, weights=rules.votes)), apart)
 
 

@@ -54,7 +54,7 @@ def as_members(maps: Any) -> list[Array]:
         raise TypeError(
             f"maps is a {type(maps).__name__}; pass an (N, H, W) array or a list of (H, W) label maps"
         )
-    if len(getattr(maps, "shape", "NHW")) != 3:
+    if hasattr(maps, "shape") and len(maps.shape) != 3:
         raise ValueError(
             f"maps has shape {tuple(maps.shape)}; pass an (N, H, W) array or a list of (H, W) label maps"
         )
