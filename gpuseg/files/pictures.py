@@ -12,7 +12,7 @@ from PIL import Image, ImageFile
 from gpuseg.files.header import INCH, ORIENTATION, Calibration, Header, Refusal
 from gpuseg.files.raster import Raster, upright
 
-_SMALL_FILE_BYTES = 1 << 22
+_SMALL_FILE_BYTES = 1 << 19
 _BAND_PIXELS = 1 << 18  # Pillow copies twice on the way to an array, which is cheap within the cache.
 _DTYPES = {"1": bool, "I;16": np.uint16, "I": np.uint16}  # "I" is 16-bit PNM.
 _WIDE_PNG_CHANNELS = {2: 3, 4: 2, 6: 4}  # By colour type.
@@ -54,6 +54,7 @@ class PictureRaster(Raster):
 
     def close(self) -> None:
         self._picture.close()
+        self._file.close()
         self._samples = None
 
     def _decode(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
