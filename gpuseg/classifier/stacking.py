@@ -150,11 +150,12 @@ class _Meta:
 
     def held_out(self, settings: dict[str, Any]) -> tuple[np.ndarray, int]:
         """The stack's scores on folds that XGBoost did not see either, at the best number of rounds."""
-        learners, most = self.learners, settings["rounds"]
+        learners, choices = self.learners, self._rounds(settings["rounds"])
+        settings = settings | {"rounds": choices[-1]}
         tests = [learners.fold_of == fold for fold in np.unique(learners.fold_of)]
         forests = learners.map(learners.placement.xgboost, lambda test: self.fit(settings, ~test)[0], tests)
         trials: list[tuple[float, np.ndarray, int]] = []
-        for rounds in (most // 8, most // 2, most) if self.margins.any() else (most,):
+        for rounds in choices:
             scores = self.margins.copy()
             for forest, test in zip(forests, tests, strict=True):
                 trees = slice(rounds * learners.n_classes)
@@ -162,3 +163,9 @@ class _Meta:
                 scores[:, test] += learners.evaluate(shorter, self.inputs[:, test])
             trials.append((self.judge.quality(scores) - self.judge.worthwhile * len(trials), scores, rounds))
         return max(trials, key=lambda trial: trial[0])[1:]
+
+    def _rounds(self, most: int) -> tuple[int, ...]:
+        """The numbers of rounds to choose from. What more of them gain on scribbles is lost on whole images."""
+        if not self.margins.any():
+            return (most,)
+        return (most // 8,) if self.judge.scribbles else (most // 8, most // 2, most)

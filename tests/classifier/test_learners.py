@@ -12,7 +12,10 @@ from sklearn.svm import SVC, LinearSVC
 
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier import boosters, calibration, diagnosis, placement, svm
-from gpuseg.classifier.stacking import Judge
+from gpuseg.classifier.base_learners import BaseLearners
+from gpuseg.classifier.folds import Fold
+from gpuseg.classifier.sampling import Samples
+from gpuseg.classifier.stacking import Judge, _Meta
 
 
 def table(n_classes, n=900):
@@ -135,6 +138,17 @@ def test_calibration_trusts_the_informed_learner_and_undoes_a_bias():
     np.testing.assert_allclose(Judge(labels, np.ones(3), False).blend(scores), [1, 0], atol=0.2)
     offsets = calibration.fit_offsets(scores[0] + np.array([[1.5], [0], [0]]), labels, np.ones(3), 0.002)
     assert -1.7 < offsets[0] - offsets[1:].mean() < -0.9
+
+
+@pytest.mark.parametrize("scribbles", [False, True])
+def test_xgboost_may_overrule_the_blend_only_with_dense_masks(learners, cpu, scribbles):
+    features, labels = table(2, 3000)
+    samples = Samples(features, labels, np.zeros((3000, 3), int), np.ones(2))
+    folds = [Fold(np.arange(1 - k, 3000, 2), np.arange(k, 3000, 2)) for k in (0, 1)]
+    base = BaseLearners(cpu, placement.Placement(), samples, [], folds, 0)
+    wrong = np.float32([[base.labels, 1 - base.labels]] * 2)
+    meta = _Meta(base, Judge(base.labels, np.ones(2), scribbles), wrong, np.full(2, 0.8))
+    assert (meta.held_out({"rounds": 16, "eta": 0.1})[1] == 2) == scribbles
 
 
 def test_placement_tells_the_truth_about_a_missing_gpu(learners, capfd):
