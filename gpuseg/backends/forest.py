@@ -140,18 +140,9 @@ def _with_whole_groups(forest: Forest) -> Forest:
     counts = np.bincount(forest.classes, minlength=len(forest.bias))
     classes = np.repeat(np.arange(len(counts)), np.where(counts, -counts % GROUP, GROUP))
     zeros = np.zeros(len(classes), np.int8)
-    added: tuple = (
-        zeros,
-        zeros,
-        zeros - 1,
-        zeros - 1,
-        zeros,
-        len(forest.left) + np.arange(len(classes)),
-        classes,
-    )
-    return Forest._make(
-        [*(np.append(old, new) for old, new in zip(forest, added, strict=False)), forest.bias]
-    )
+    leaves = (zeros, zeros, zeros - 1, zeros - 1, zeros)
+    added: tuple = (*leaves, len(forest.left) + np.arange(len(classes)), classes, np.zeros(0))
+    return Forest._make(map(np.append, forest, added))
 
 
 def _levels(forest: Forest) -> tuple[list[np.ndarray], list[np.ndarray]]:

@@ -13,9 +13,8 @@ BLOCK = 256
 PAGE = 16  # The leaves that one byte shuffle chooses from.
 _RUN = 128  # The pixels whose leaves stay in registers through a tree.
 _WORDS = _RUN // 4
-_WOVEN = (
-    np.arange(BLOCK).reshape(-1, 4, 2, 4).transpose(0, 2, 1, 3).ravel()
-)  # Where interleaving puts a pixel.
+# Where interleaving puts a pixel.
+_WOVEN = np.arange(BLOCK).reshape(-1, 4, 2, 4).transpose(0, 2, 1, 3).ravel()
 _BIAS = 128  # Bins are stored less this, since processors compare signed bytes.
 
 
@@ -40,6 +39,7 @@ def prepare_forest(backend: Backend, forest: Forest) -> Prepared:
     splits, leaves = np.flatnonzero(binned.child >= 0), np.flatnonzero(binned.child < 0)
     splits = splits[np.lexsort((first[splits], tree[splits]))]
     tests = [binned.last_left[splits] - _BIAS, first[splits], first[binned.child[splits] + 1]]
+    in_every_byte = [test % 256 * 0x01010101 for test in tests]
     n_leaves = np.bincount(tree[leaves])
     page_starts = np.cumsum([0, *(-(-n_leaves // PAGE))])
     values = np.zeros(page_starts[-1] * PAGE, np.float32)
@@ -48,9 +48,7 @@ def prepare_forest(backend: Backend, forest: Forest) -> Prepared:
         binned.features,
         binned.edges,
         binned.steps,
-        np.column_stack([binned.column[splits] * BLOCK, *(test % 256 * 0x01010101 for test in tests)]).astype(
-            np.int32
-        ),
+        np.column_stack([binned.column[splits] * BLOCK, *in_every_byte]).astype(np.int32),
         np.cumsum([0, *(n_leaves - 1)]),
         values.view(np.int8).reshape(-1, PAGE, 4).transpose(0, 2, 1).copy(),
         page_starts,
@@ -175,9 +173,8 @@ def _scores(
                 tree += 1
                 if tree % GROUP == 0:
                     for pixel in range(0, BLOCK, 8):
-                        store(
-                            totals, pixel, load(totals, pixel, 8) + convert(load(sums, pixel, 8), np.float64)
-                        )
+                        group = convert(load(sums, pixel, 8), np.float64)
+                        store(totals, pixel, load(totals, pixel, 8) + group)
                         store(sums, pixel, splat(np.float32(0), 8))
             scores = out[label, first:]
             for pixel in range(count):

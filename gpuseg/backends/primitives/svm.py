@@ -28,13 +28,8 @@ class RbfMachine(NamedTuple):
         vectors, weights, bias, gamma, center, scale = arrays = [np.asarray(a, np.float64) for a in self]
         shapes = [array.shape for array in arrays]
         n_features, n_vectors, n_outputs = center.size, len(np.atleast_1d(vectors)), bias.size
-        if shapes != [
-            (n_vectors, n_features),
-            (n_vectors, n_outputs),
-            (n_outputs,),
-            (),
-            *[(n_features,)] * 2,
-        ]:
+        row = (n_features,)
+        if shapes != [(n_vectors, n_features), (n_vectors, n_outputs), (n_outputs,), (), row, row]:
             raise ValueError(f"the SVM cannot be evaluated: its arrays have the shapes {shapes}")
         if not all(np.isfinite(array).all() for array in arrays) or gamma < 0:
             raise ValueError("the SVM cannot be evaluated: it needs finite numbers, and a gamma from 0 up")
