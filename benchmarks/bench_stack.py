@@ -50,7 +50,7 @@ def run(suite: Suite) -> None:
     time_files(suite, model, tools.get(FOREST))
     if not suite.on_gpu:
         measure_memory(suite, model)
-    elif suite.peer("xgboost"):
+    elif (xgboost := suite.peer("xgboost")) and xgboost.build_info()["USE_CUDA"]:
         time_xgboost_predictor(suite, model, PlainXgboost(**suite.options).fit([image], [mask]))
     if not can_train(suite):
         return
@@ -114,6 +114,7 @@ def time_batches(suite: Suite, tools: dict[str, Any]) -> None:
                     tool,
                     lambda timed=timed, given=given: list(timed.predict_many(given)),
                     **amount(len(given), height, width),
+                    **({} if given is images else {"timed_on": f"{len(given)} images"}),
                 )
 
 
@@ -176,13 +177,16 @@ def time_xgboost_predictor(suite: Suite, model: gpuseg.PixelClassifier, peer: Pl
 
 
 def time_training(suite: Suite) -> None:
-    learners = {"gpuseg": gpuseg.PixelClassifier(ignore=(), **suite.options)}
-    peer = {"gpuseg cpu": on_cpu(learners["gpuseg"])} if suite.on_gpu else {FOREST: ForestPeer(suite.threads)}
+    learners: dict[str, Any] = {"gpuseg": gpuseg.PixelClassifier(ignore=(), **suite.options)}
+    if not suite.on_gpu:
+        learners[FOREST] = ForestPeer(suite.threads)
+    elif not suite.quick:
+        learners["gpuseg cpu"] = on_cpu(learners["gpuseg"])
     for height, width in [*([] if suite.quick else [SIZES["small"], SIZES["usual"]]), (1000, 1000)]:
         image, mask = labelled_photograph((height, width))
         kind = "dense mask" if (height, width) == SIZES["small"] else "scribbles"
         mask = scribble(mask, np.random.default_rng(0)) if kind == "scribbles" else mask
-        for tool, learner in (learners | peer).items():
+        for tool, learner in learners.items():
             fit = partial(learner.fit, [image], [mask])
             suite.time("PixelClassifier.fit", f"{kind} on {width}x{height}", tool, fit)
 
