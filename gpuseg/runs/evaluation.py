@@ -77,6 +77,7 @@ def evaluate(
             rows += outcome
         else:
             notes.append(f"{mask}: no pixel is labelled, so there is nothing to score")
+    _check_scales(rows)
     with_classes = _share_classes(rows, masks.legend, notes)
     return {
         **(_summary(rows, masks.legend, with_classes) if rows else {}),
@@ -140,6 +141,15 @@ def _similarity(said: np.ndarray, true: np.ndarray, legend: Legend, backend: Bac
         scores["ssim"] = metrics.ssim(*pair, data_range=max(1, len(classes) - 1), **options)
         scores["uqi"] = metrics.uqi(*pair, **options)
     return scores
+
+
+def _check_scales(rows: list[_Row]) -> None:
+    """ODS takes one scale for all images, so they need the same number."""
+    if odd := next((row for row in rows if len(row.scales) != len(rows[0].scales)), None):
+        raise ValueError(
+            f"{rows[0].prediction} and {odd.prediction} hold {len(rows[0].scales)} and {len(odd.scales)} "
+            "scales; give every prediction the same number"
+        )
 
 
 def _share_classes(rows: list[_Row], legend: Legend, notes: list[str]) -> bool:

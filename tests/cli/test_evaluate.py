@@ -154,3 +154,11 @@ def test_no_data_in_a_region_map_is_not_scored(said, true, evaluate):
     write_labels(true / "a.png", BLOCKS)
     grey_file(said / "a.png", np.where(BLOCKS == 0, SHIFTED, BLOCKS))
     assert evaluate("--json")["covering"] == 1
+
+
+def test_predictions_with_different_numbers_of_scales_are_named(said, true, evaluate):
+    for name, n_scales in (("a", 2), ("b", 3)):
+        save_mat(true / f"{name}.mat", "groundTruth", [BLOCKS])
+        save_mat(said / f"{name}.mat", "segs", [BLOCKS] * n_scales)
+    evaluate(status=2)
+    assert "b.mat hold 2 and 3 scales" in evaluate.err
