@@ -1,13 +1,17 @@
 """The random walker against its peers at equal accuracy: probabilities within 1e-4 of the exact ones.
 
 Each iterative peer is timed at the loosest power of ten, as its tolerance, that reaches this accuracy. If the
-time allowed runs out first, its last try is recorded with ``accurate`` false, and is a lower bound.
+time allowed runs out first, its last try is recorded with ``accurate`` false, and is a lower bound. So is
+a row with ``finished`` false: on a GPU a try is stopped after a minute, and on the CPU one that would take
+minutes is stopped at four times gpuseg's time.
 """
 
+import signal
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,6 +24,8 @@ from benchmarks.harness import Suite, make_image
 _TASK = "random_walker"
 _ACCURACY = 1e-4
 _TOLERANCES = [10.0**-exponent for exponent in range(4, 15)]
+_PATIENCE = 4
+_LARGE = 10**6
 
 Solver = Callable[[float], Any]
 
@@ -41,14 +47,20 @@ def _seeds(shape: tuple[int, ...], n_labels: int) -> np.ndarray:
     return labels
 
 
+def _image(kind: str, shape: tuple[int, int]) -> np.ndarray:
+    image = make_image(kind, shape)
+    image[0, 0] += kind == "flat"  # The peers divide by the spread of the values.
+    return image
+
+
 def _cases(suite: Suite) -> Iterator[tuple[str, np.ndarray, int, bool]]:
     """The name, the data, the number of labels, and whether the peers run too."""
     with_large = suite.on_gpu or not suite.quick
     for name, shape, kind in suite.cases():
-        if shape[0] < 1000:  # The peers divide by a flat image's spread of zero.
-            yield name, make_image(kind, shape), 2, kind == "photo" or (kind == "noise" and not suite.quick)
+        if shape[0] < 1000:
+            yield name, _image(kind, shape), 2, kind == "photo" or not suite.quick
         elif with_large:
-            yield name, make_image(kind, shape), 2, False
+            yield name, _image(kind, shape), 2, not suite.quick and (kind == "photo" or suite.on_gpu)
     yield "photo 481x321", make_image("photo", (321, 481)), 8, not (suite.quick and suite.on_gpu)
     if with_large:
         large = {"photo 2048x2048": make_image("photo", (2048, 2048)), "volume 128^3": _volume(128)}
@@ -93,7 +105,7 @@ def _peers(suite: Suite, data: Any, labels: Any, options: dict[str, Any]) -> Ite
         if suite.peer("cupyx.scipy.sparse.linalg"):  # It cannot be imported without cuBLAS.
             yield "cupyx cg", _cupyx_cg(suite, data, labels)
     elif skimage := suite.peer("skimage.segmentation"):
-        if labels.size < 10**6:  # Above that its factors take minutes and gigabytes.
+        if labels.size < _LARGE:  # Above that its factors take minutes and gigabytes.
             yield "scikit-image bf", mode(skimage, "bf")
         if suite.peer("pyamg"):
             yield "scikit-image cg_mg", mode(skimage, "cg_mg")
@@ -101,18 +113,39 @@ def _peers(suite: Suite, data: Any, labels: Any, options: dict[str, Any]) -> Ite
             yield "scikit-image cg_j", mode(skimage, "cg_j")
 
 
-def _time_peer(suite: Suite, case: str, tool: str, solve: Solver, reference: Any) -> None:
+@contextmanager
+def _stopped_after(seconds: float) -> Iterator[None]:
+    """Raise TimeoutError in the body once it has taken this long; 0 is no limit."""
+
+    def stop(*_: Any) -> None:
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def _time_peer(suite: Suite, case: str, tool: str, solve: Solver, reference: Any, limit: float) -> None:
     deadline = time.perf_counter() + (3 if suite.quick and suite.on_gpu else 10 if suite.quick else 60)
     error = np.inf
     for tolerance in _TOLERANCES:
         start, last_error = time.perf_counter(), error
-        error = float(abs(solve(tolerance) - reference).max())
+        try:
+            with _stopped_after(limit):
+                error = float(abs(solve(tolerance) - reference).max())
+        except TimeoutError:
+            suite.record(_TASK, case, tool, seconds=limit, tolerance=tolerance, finished=False)
+            return
         seconds = time.perf_counter() - start
         is_stuck = error == last_error  # As when cg_mg stops at its limit of 30 iterations.
         if error <= _ACCURACY or is_stuck or start + 2 * seconds > deadline:
             break
     figures = {"tolerance": tolerance, "error": error, "accurate": error <= _ACCURACY}
-    if seconds > 3:
+    if seconds > 1:
         suite.record(_TASK, case, tool, seconds=seconds, **figures)
     else:
         suite.time(_TASK, case, tool, partial(solve, tolerance), **figures)
@@ -135,22 +168,30 @@ def run(suite: Suite) -> None:
     for name, data, n_labels, with_peers in _cases(suite):
         case, is_colour = f"{name}, {n_labels} labels", data.dtype == np.uint8
         labels = _seeds(data.shape[:2] if is_colour else data.shape, n_labels)
-        options = {"return_full_prob": True, "channel_axis": -1 if is_colour else None}
+        options: dict[str, Any] = {"return_full_prob": True, "channel_axis": -1 if is_colour else None}
         on_cpu = partial(gpuseg.random_walker, data, labels, device="cpu", threads=suite.threads, **options)
         place = suite.peer("cupy").asarray if suite.on_gpu else np.asarray  # As the GPU peers take them.
         data, labels = place(data), place(labels)
         ours = partial(gpuseg.random_walker, data, labels, **suite.options, **options)
 
         # The direct solver's row shows how far this reference is from an independent exact answer.
-        with_cpu = suite.on_gpu and not (suite.quick and labels.size > 10**6)
+        with_cpu = suite.on_gpu and not (suite.quick and labels.size > _LARGE)
         reference = place(on_cpu(tol=0)) if with_cpu else ours(tol=0)
+        start = time.perf_counter()
         result, peak = _with_peak(suite, ours)
-        error = float(abs(result - reference).max())
-        assert error <= _ACCURACY, f"{case}: off by {error}"
-        suite.time(_TASK, case, "gpuseg", ours, error=error, bytes_per_pixel=peak / labels.size)
+        seconds = time.perf_counter() - start
+        figures = {"error": float(abs(result - reference).max()), "bytes_per_pixel": peak / labels.size}
+        assert figures["error"] <= _ACCURACY, f"{case}: off by {figures['error']}"
+        is_slow = labels.size > _LARGE and not suite.on_gpu
+        if is_slow:  # The reference has warmed it up, and counting memory costs next to nothing beside it.
+            suite.record(_TASK, case, "gpuseg", seconds=seconds, **figures)
+        else:
+            suite.time(_TASK, case, "gpuseg", ours, **figures)
         if with_cpu:
             suite.time(_TASK, case, "gpuseg cpu", on_cpu)
         if with_peers:
+            takes_minutes = labels.size * n_labels > 10 * _LARGE
+            limit = 60 if suite.on_gpu else _PATIENCE * seconds if takes_minutes else 0
             with warnings.catch_warnings(action="ignore"):
                 for tool, solve in _peers(suite, data, labels, options):
-                    _time_peer(suite, case, tool, solve, reference)
+                    _time_peer(suite, case, tool, solve, reference, limit)
