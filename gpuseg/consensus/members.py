@@ -9,6 +9,7 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.coassociation import MAX_VOTES
 from gpuseg.backends.primitives.regions import measure
+from gpuseg.consensus.extremes import extremes
 from gpuseg.ops.arguments import as_array
 from gpuseg.ops.coassociation import int32_ids, member_batches
 
@@ -30,12 +31,13 @@ def dense_members(backend: Backend, members: Sequence[Array], mask: Any) -> tupl
         mask = backend.to_device(mask) != 0
         if not mask.any():
             return xp.full_like(maps, -1), counts
-        stand_in, no_data = divmod(int(mask.argmax()), shape[1]), mask.astype(np.int32) - np.int32(1)
+        row, column = divmod(int(mask.argmax()), shape[1])
+        no_data = mask.astype(np.int32) - np.int32(1)
 
     def run(worker: Backend, batch: slice) -> None:
         given = worker.stack(members[batch])
-        if mask is not None:  # What lies outside may be anything, and must add no id.
-            given = xp.where(mask, given, given[:, *stand_in, None, None])
+        if mask is not None:  # What lies outside may be anything, so it takes the id of a pixel inside.
+            given = xp.where(mask, given, given[:, row, column, None, None])
         counts[batch] = _close_gaps(worker, int32_ids(worker, given), maps[batch])
         if mask is not None:
             maps[batch] |= no_data
@@ -47,7 +49,7 @@ def dense_members(backend: Backend, members: Sequence[Array], mask: Any) -> tupl
 def _close_gaps(backend: Backend, ids: Array, out: Array) -> np.ndarray:
     """Fill ``out`` with the rank of each id within its (H, W) map, and count each map's ids."""
     xp = backend.xp
-    lows, highs = np.array(backend.borrow_all(ids.min(axis=(1, 2)), ids.max(axis=(1, 2))), np.int64)
+    lows, highs = extremes(backend, ids).astype(np.int64)
     out[:] = ids
     for i in np.flatnonzero(highs - lows > ids[0].size).tolist():
         found, ranks = xp.unique(ids[i], return_inverse=True)

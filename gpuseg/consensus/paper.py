@@ -8,6 +8,7 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.resample import shrink
 from gpuseg.consensus.canvas import Shape, scaled_shape
+from gpuseg.consensus.extremes import extremes_of_data
 from gpuseg.consensus.fusion import Fused, Rules, fuse_batch
 from gpuseg.consensus.preset import Preset
 from gpuseg.ops.felzenszwalb import segment_grid
@@ -47,13 +48,10 @@ def in_byte_range(backend: Backend, samples: Array, shape: Shape) -> Array:
     planes = shrink(backend, samples, *shape)
     if samples.dtype == np.uint8:
         return planes
-    xp = backend.xp
-    flat = planes.reshape(len(planes), -1)
-    missing, infinity = xp.isnan(flat), np.float32("inf")
-    ends = xp.where(missing, infinity, flat).min(axis=1), xp.where(missing, -infinity, flat).max(axis=1)
-    low, high = np.array(backend.borrow_all(*ends), float)
+    rows = planes.reshape(len(planes), -1, shape[1])
+    low, high = extremes_of_data(backend, rows)
     stretched = ((low < 0) | (high > 255)) & (low < high)
     gains = np.where(stretched, 255 / np.where(stretched, high - low, 1), np.where(abs(high) <= 1, 255, 1))
-    flat -= backend.to_device(np.where(stretched, low, 0), np.float32)[:, None]
-    flat *= backend.to_device(gains, np.float32)[:, None]
+    rows -= backend.to_device(np.where(stretched, low, 0), np.float32)[:, None, None]
+    rows *= backend.to_device(gains, np.float32)[:, None, None]
     return planes

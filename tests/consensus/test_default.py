@@ -87,6 +87,24 @@ def test_hot_pixels_do_not_set_the_range():
     assert nmi(segment(image).labels, truth) > 0.99
 
 
+@pytest.mark.parametrize("spike", [-9999, 1e6, np.finfo(np.float32).min])
+def test_spikes_of_any_height_leave_the_regions(spike):
+    truth = shapes(150, 150)
+    image = np.float32(GREYS[truth] / 255)
+    image[5, 5] = image[100, 20] = spike
+    assert nmi(segment(image).labels, truth) > 0.99
+
+
+def test_only_isolated_extremes_are_spikes(backend):
+    images = np.tile(np.arange(60, dtype=np.int32)[:, None], (4, 60, 1, 1))
+    images[1, 9, 9] = images[2, 9:11, 9:11] = images[3, range(9), range(9)] = 30_000
+    as_samples = preset.DefaultPreset(None, None).as_samples
+    levels = backend.to_host(as_samples(backend, backend.to_device(images)))
+    assert levels[1, 9, 9] == pytest.approx(30, abs=1)
+    levels[1, 9, 9] = 30_000
+    np.testing.assert_array_equal(levels, images)
+
+
 def test_a_faint_object_that_sampling_misses_is_not_rounded_away(cpu):
     image = np.float32(shapes(600, 600) % 2)
     image[1, 1] = 0.03

@@ -7,6 +7,8 @@ steps from its darkest value, which gives the same numbers for 8 bits scaled to 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
+from gpuseg.consensus.default.spikes import without_spikes
+from gpuseg.consensus.extremes import extremes, extremes_of_data, reduce_each
 
 _MOST_STEPS = 65_535
 _SAMPLE = 50_000
@@ -17,17 +19,18 @@ def as_levels(backend: Backend, images: Array) -> Array:
     """(B, H, W, C) images of any type as uint8 or float32 from 0 up, with NaN in all channels for no data."""
     xp = backend.xp
     if images.dtype == np.uint8:
-        return images - _reduced(images, "min")[:, None, None, None]
-    low, high = _range(backend, images, images)
+        return images - reduce_each(images, "min")[:, None, None, None]
+    low, high = extremes(backend, images)
     if not np.isfinite([low, high]).all():
-        valid = xp.isfinite(images).all(axis=3, keepdims=True)
-        low, high = _range(backend, *(xp.where(valid, images, np.float16(end)) for end in ("inf", "-inf")))
-        low, high = np.where(low <= high, [low, high], 0)
-        images = xp.where(valid, images, np.float16("nan"))
+        images = xp.where(xp.isfinite(images).all(axis=3, keepdims=True), images, np.float16("nan"))
+        low, high = extremes_of_data(backend, images)
+    samples, given = _sample(backend, images), list(images)
+    mended = [without_spikes(backend, *own) for own in zip(given, samples, low, high, strict=True)]
+    if any(new is not old for new, old in zip(mended, given, strict=True)):
+        images = xp.stack(mended)
+        (low, high), samples = extremes_of_data(backend, images), _sample(backend, images)
     half_spans = high / 2 - low / 2  # Halves cannot overflow.
     scaling = np.array([low / 2, np.where(half_spans == 0, 1, half_spans)])
-    pixels = images.reshape(len(images), -1, images.shape[3])
-    samples = backend.borrow(pixels[:, :: pixels.shape[1] // _SAMPLE + 1])
 
     def count_steps(i: int) -> int:
         shares = _scaled(np.unique(samples[i]), *scaling[:, i])
@@ -36,14 +39,10 @@ def as_levels(backend: Backend, images: Array) -> Array:
     return _in_steps(backend, images, scaling, np.array(backend.map(count_steps, range(len(images)))))
 
 
-def _reduced(images: Array, method: str) -> Array:
-    """One value for each image. Rows go first, because a GPU gives each result one block of threads."""
-    rows = getattr(images.reshape(*images.shape[:2], -1), method)(axis=2)
-    return getattr(rows, method)(axis=1)
-
-
-def _range(backend: Backend, for_lowest: Array, for_highest: Array) -> np.ndarray:
-    return np.array(backend.borrow_all(_reduced(for_lowest, "min"), _reduced(for_highest, "max")), float)
+def _sample(backend: Backend, images: Array) -> np.ndarray:
+    """(B, n, C) evenly spread pixels, on the host."""
+    pixels = images.reshape(len(images), -1, images.shape[3])
+    return backend.borrow(pixels[:, :: pixels.shape[1] // _SAMPLE + 1])
 
 
 def _scaled(values: Array, half_low: Array, half_span: Array) -> Array:
@@ -60,7 +59,7 @@ def _in_steps(backend: Backend, images: Array, scaling: np.ndarray, n_steps: np.
     uneven = xp.zeros(len(images), bool)
     for chunk in chunks:
         levels[chunk] = _scaled(images[chunk], half_low, half_span) * top
-        uneven |= _reduced(xp.abs(levels[chunk] - xp.rint(levels[chunk])) > tolerance, "any")
+        uneven |= reduce_each(xp.abs(levels[chunk] - xp.rint(levels[chunk])) > tolerance, "any")
     for chunk in chunks:
         levels[chunk] = xp.where(uneven[:, None, None, None], levels[chunk], xp.rint(levels[chunk]))
     return levels

@@ -10,7 +10,6 @@ from gpuseg.consensus.atoms import find_atoms, pack_atoms
 from gpuseg.consensus.canvas import Canvas, Shape
 from gpuseg.consensus.connect import look_up
 from gpuseg.consensus.default.basins import likeliest_seeds
-from gpuseg.consensus.default.colour import opponent_planes
 from gpuseg.consensus.default.dendrogram import Dendrogram, Evidence, link_images
 from gpuseg.consensus.default.ensemble import build_ensemble
 from gpuseg.consensus.default.levels import as_levels
