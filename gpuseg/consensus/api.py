@@ -98,10 +98,8 @@ def segment_many(
     [(8, 8), (5, 5)]
     """
     chosen = _preset(preset, n_regions, min_size)
-    if isinstance(images, str) or not isinstance(images, Iterable) or getattr(images, "ndim", 3) < 3:
-        raise TypeError(
-            f"images is a single {type(images).__name__}; pass an iterable of images, or call segment"
-        )
+    if isinstance(images, str) or not isinstance(images, Iterable) or _is_one_image(images):
+        raise TypeError(f"images is a single {type(images).__name__}; pass a list of images, or call segment")
     resolve(device, threads)
 
     def results() -> Iterator[Segmentation]:
@@ -217,8 +215,14 @@ def fuse(
         return Segmentation(backend.deliver(labels[0], to_gpu), n_found, fused, backend, canvas)
 
 
+def _is_one_image(images: Any) -> bool:
+    """Whether it is a grey, RGB or RGBA array, whose rows would otherwise pass for images."""
+    ndim = getattr(images, "ndim", 4)
+    return ndim < 3 or (ndim == 3 and images.shape[2] in (3, 4))
+
+
 def _preset(name: str, n_regions: int | None, min_size: int | None) -> Preset:
-    if name not in PRESETS:
+    if not isinstance(name, str) or name not in PRESETS:
         raise ValueError(f"preset is {name!r}; pass 'default' or 'paper'")
     return PRESETS[name](
         None if n_regions is None else whole_number(n_regions, "n_regions", 1, MAX_REGIONS),

@@ -122,6 +122,13 @@ def test_a_stream_is_lazy_and_yields_what_came_before_a_bad_image():
         next(results)
 
 
+@pytest.mark.parametrize("shape", [(6, 7), (6, 7, 3), (6, 7, 4)])
+def test_one_image_is_not_taken_for_a_stream_of_its_rows(shape):
+    with pytest.raises(TypeError, match="call segment"):
+        gpuseg.segment_many(np.zeros(shape), device="cpu")
+    assert len(list(gpuseg.segment_many(np.zeros((2, *shape)), device="cpu"))) == 2
+
+
 def test_masked_pixels_are_no_data():
     image = np.ma.masked_equal(np.eye(9), 1)
     np.testing.assert_array_equal(gpuseg.segment(image, device="cpu").labels == 0, image.mask)
@@ -165,6 +172,7 @@ def test_large_images_are_shrunk_and_get_exact_boundaries_back(backend, monkeypa
         (np.eye(3) * 1j, {}, "complex"),
         (np.broadcast_to(0, (20_000, 20_000)), {}, "400,000,000 pixels"),
         (np.eye(3), {"preset": "fast"}, "preset"),
+        (np.eye(3), {"preset": ["paper"]}, "preset"),
         (np.eye(3), {"n_regions": 1001}, "n_regions"),
         (np.eye(3), {"min_size": 0.5}, "min_size"),
     ],
