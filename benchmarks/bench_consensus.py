@@ -41,7 +41,7 @@ def run(suite: Suite) -> None:
         _time(suite, "felzenszwalb", case, partial(gpuseg.felzenszwalb, image, 300, 0.8, MIN_SIZE))
         for preset, task in zip(PRESETS, _SEGMENT, strict=True):
             _time(suite, task, case, partial(_labels, gpuseg.segment, image, preset=preset))
-            _later_questions(suite, preset, case, image, calls=1 if large or suite.quick else 9)
+            _later_questions(suite, preset, case, image, calls=1 if large else 3 if suite.quick else 9)
         if not large:
             _members(suite, case, image)
         elif not suite.quick:
@@ -95,10 +95,12 @@ def _later_questions(suite: Suite, preset: str, case: str, image: np.ndarray, ca
     result(**suite.options)
     if suite.on_gpu:
         result(device="cpu")
-    for name, ask in _QUESTIONS.items():
-        _time(
-            suite, f"{name}, {preset}", case, lambda ask=ask, **where: ask(copy.copy(result(**where))), calls
-        )
+
+    def answer(question: Callable, **where: Any) -> np.ndarray:
+        return question(copy.copy(result(**where)))
+
+    for name, question in _QUESTIONS.items():
+        _time(suite, f"{name}, {preset}", case, partial(answer, question), calls)
 
 
 def _peers(suite: Suite) -> dict[str, Callable]:
@@ -139,9 +141,9 @@ def _large_members(suite: Suite, case: str, image: np.ndarray) -> None:
     n_members, pixels = len(_LARGE_SIGMAS) * len(SCALES), image[..., 0].size
     fewer = f"{case}, {n_members} members"
     members = partial(gpuseg.ensemble, image, _LARGE_SIGMAS)
-    _fusion(
-        suite, fewer, _time(suite, "ensemble", fewer, members, calls=1, pixels=n_members * pixels), calls=1
-    )
+    maps = _time(suite, "ensemble", fewer, members, calls=1, pixels=n_members * pixels)
+    _fusion(suite, fewer, maps, calls=1)
+    del maps
 
     def shrunk_members(peer: Callable) -> list[np.ndarray]:
         size = scaled_shape(image.shape[:2], PIXELS)[::-1]
@@ -157,14 +159,11 @@ def _large_members(suite: Suite, case: str, image: np.ndarray) -> None:
 def _fusion(suite: Suite, case: str, maps: np.ndarray, calls: int = 0) -> None:
     _time(suite, "fuse", case, partial(_labels, gpuseg.fuse, maps), calls)
     _time(suite, "coassociation", case, partial(gpuseg.coassociation, maps), calls)
-    _timed(
-        suite,
-        "coassociation",
-        case,
-        "NumPy",
-        lambda: [(np.diff(maps, axis=a) == 0).sum(0) for a in (2, 1)],
-        calls,
-    )
+    _timed(suite, "coassociation", case, "NumPy", partial(_plain_coassociation, maps), calls)
+
+
+def _plain_coassociation(maps: np.ndarray) -> list[np.ndarray]:
+    return [(np.diff(maps, axis=axis) == 0).sum(0) for axis in (2, 1)]
 
 
 def _batches(suite: Suite) -> None:
@@ -209,6 +208,5 @@ def _growth(suite: Suite) -> None:
         call()
         peak_mb = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
-        _timed(
-            suite, f"segment, {preset}: growth", f"{shape[1]}x{shape[0]}", "gpuseg", call, 3, peak_mb=peak_mb
-        )
+        case = f"{shape[1]}x{shape[0]}"
+        _timed(suite, f"segment, {preset}: growth", case, "gpuseg", call, calls=3, peak_mb=peak_mb)

@@ -78,11 +78,8 @@ def run(suite: Suite) -> None:
 
 def _ceilings(xp: Any) -> np.ndarray:
     """Bytes and float32 multiply-adds for each second."""
-    source, target, square = (
-        xp.ones(1 << 27, np.float32),
-        xp.empty(1 << 27, np.float32),
-        xp.ones((4096, 4096), "f4"),
-    )
+    source, target = xp.ones(1 << 27, np.float32), xp.empty(1 << 27, np.float32)
+    square = xp.ones((4096, 4096), np.float32)
     copying = min(_device_seconds(lambda: xp.copyto(target, source)) for _ in range(5))
     multiplying = min(_device_seconds(lambda: square @ square) for _ in range(5))
     return np.array([2 * source.nbytes / copying, len(square) ** 3 / multiplying])

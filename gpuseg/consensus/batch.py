@@ -25,7 +25,7 @@ def segment_batch(backend: Backend, preset: Preset, images: Sequence[Array]) -> 
 
 
 def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[Segmentation]:
-    xp, to_gpu = backend.xp, on_gpu(images[0])
+    to_gpu = on_gpu(images[0])
     alike = defaultdict(list)
     for i, image in enumerate(images):
         alike[image.shape, image.dtype].append(i)
@@ -35,13 +35,7 @@ def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[
         canvases.append(_canvas(backend, preset, shape, samples))
         parts.append(preset.prepare(backend, samples, canvases[-1].working_shape))
     bounds = np.cumsum([0, *map(len, parts)]).tolist()
-    planes = parts[0]
-    if len(parts) > 1:
-        planes = xp.full(
-            (len(images), *np.max([part.shape[1:] for part in parts], axis=0).tolist()), np.nan, np.float32
-        )
-        for start, part in zip(bounds, parts, strict=False):
-            planes[start : start + len(part), :, : part.shape[2], : part.shape[3]] = part
+    planes = parts[0] if len(parts) == 1 else _padded(backend, parts, bounds)
     order = [i for members in alike.values() for i in members]
     working, states = preset.run(backend, planes, [images[i].shape[:2] for i in order], to_gpu)
 
@@ -51,11 +45,19 @@ def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[
         keep_image = preset.needs_image_again and canvas.samples is not None
         finished = preset.finish(canvas, working[start:stop], states[start:stop], to_gpu)
         for i, outcome in zip(order[start:stop], finished, strict=True):
-            redraw = partial(
-                _canvas_again, backend, preset, images[i].shape, images[i] if keep_image else None
-            )
+            kept = images[i] if keep_image else None
+            redraw = partial(_canvas_again, backend, preset, images[i].shape, kept)
             results[i] = Segmentation(*outcome, backend, redraw)
     return [results[i] for i in range(len(images))]
+
+
+def _padded(backend: Backend, parts: Sequence[Array], bounds: Sequence[int]) -> Array:
+    """(B, C, h, w) planes of several sizes as one array, with NaN on their right and below them."""
+    largest = np.max([part.shape[1:] for part in parts], axis=0).tolist()
+    planes = backend.xp.full((bounds[-1], *largest), np.nan, np.float32)
+    for (start, stop), part in zip(pairwise(bounds), parts, strict=True):
+        planes[start:stop, :, : part.shape[2], : part.shape[3]] = part
+    return planes
 
 
 def _canvas(backend: Backend, preset: Preset, shape: tuple[int, ...], samples: Array | None) -> Canvas:
@@ -64,6 +66,5 @@ def _canvas(backend: Backend, preset: Preset, shape: tuple[int, ...], samples: A
 
 
 def _canvas_again(backend: Backend, preset: Preset, shape: tuple[int, ...], image: Array | None) -> Canvas:
-    return _canvas(
-        backend, preset, shape, None if image is None else preset.as_samples(backend, backend.stack([image]))
-    )
+    samples = None if image is None else preset.as_samples(backend, backend.stack([image]))
+    return _canvas(backend, preset, shape, samples)

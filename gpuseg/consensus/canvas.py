@@ -61,9 +61,9 @@ class Canvas:
         if self.samples is None:
             return values
         values = sample(xp, values, self.shape)
-        return (
-            xp.where(xp.isnan(self.samples[..., 0]), 0, values) if self.samples.dtype.kind == "f" else values
-        )
+        if self.samples.dtype.kind != "f":
+            return values
+        return xp.where(xp.isnan(self.samples[..., 0]), 0, values)
 
     def _cropped(self, working: Array) -> Array:
         return self.backend.xp.ascontiguousarray(working[:, : self.working_shape[0], : self.working_shape[1]])

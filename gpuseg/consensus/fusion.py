@@ -54,9 +54,8 @@ class Fused:
             return canvas.values(xp.zeros((1, *self.regions.shape), np.float32))
         atoms, probabilities, groups, cut = self._walk_again(canvas.backend, self.n_groups)
         probabilities *= groups[0, :, 0] == cut[:, None]
-        return canvas.values(
-            look_up(canvas.backend, xp.minimum(probabilities.sum(axis=1), 1), atoms.regions, 0)
-        )
+        of_atom = xp.minimum(probabilities.sum(axis=1), 1)
+        return canvas.values(look_up(canvas.backend, of_atom, atoms.regions, 0))
 
     def boundaries(self, canvas: Canvas) -> Array:
         return canvas.values(disagreement(canvas.backend, self._members(canvas.backend), self.rules.votes))

@@ -101,9 +101,8 @@ def _split(backend: Backend, member: Array, n_labels: int) -> tuple[Array, list[
         if len(regions) <= WHOLE_UP_TO // 2:
             return [regions]
         places = corners[:, regions]
-        first, second = np.array_split(
-            regions[np.argsort(places[places.std(axis=1).argmax()], kind="stable")], 2
-        )
+        along_wider = places[places.std(axis=1).argmax()]
+        first, second = np.array_split(regions[np.argsort(along_wider, kind="stable")], 2)
         return halved(first) + halved(second)
 
     groups, part_of = halved(np.arange(n_labels)), np.empty(n_labels, np.int32)

@@ -16,6 +16,7 @@ _WINDOW_IMAGES = 64
 _VALUES_UNDER_WAY = 1 << 28
 _BATCH_BYTES = 12 << 30
 _MAX_PADDING = 1.3
+_FREE_PADDING = 10_000  # Pixels for each image, so that thumbnails of any shapes share a batch.
 
 
 def segment_stream(backend: Backend, preset: Preset, images: Iterable[Array]) -> Iterator[Segmentation]:
@@ -122,12 +123,11 @@ def _batches(preset: Preset, images: Sequence[Array], budget: int) -> Iterator[l
     batch: list[int] = []
     height = width = area = 0
     for i in sorted(range(len(images)), key=lambda i: (kinds[i], shapes[i])):
-        padded = (len(batch) + 1) * max(height, shapes[i][0]) * max(width, shapes[i][1])
+        padded = max(height, shapes[i][0]) * max(width, shapes[i][1])
         if batch and (
             kinds[i] != kinds[batch[0]]
-            or padded * preset.bytes_per_pixel(kinds[i][1]) > budget
-            or max(height, shapes[i][0]) * max(width, shapes[i][1])
-            > _MAX_PADDING * area / len(batch) + 10_000
+            or (len(batch) + 1) * padded * preset.bytes_per_pixel(kinds[i][1]) > budget
+            or padded > _MAX_PADDING * area / len(batch) + _FREE_PADDING
         ):
             yield batch
             batch, height, width, area = [], 0, 0, 0

@@ -24,27 +24,20 @@ def partition(
     costs, edges = sort_edges(backend, costs)
 
     forests = xp.empty((scales.size, n_pixels), np.int32)
+    limits = xp.empty_like(forests, np.float32)
+    set_aside = xp.empty((scales.size, n_directions * n_pixels), np.int64)
     threads = _window(backend, scales.size)
     backend.launch(
         "felzenszwalb.merge",
         scales.size,
         threads,
-        *(
-            images,
-            costs,
-            edges,
-            backend.to_device(scales, np.float32),
-            backend.to_device(min_sizes, np.int32),
-        ),
-        *(
-            forests,
-            xp.empty_like(forests, np.float32),
-            xp.empty((scales.size, n_directions * n_pixels), np.int64),
-        ),
+        *(images, costs, edges),
+        *(backend.to_device(scales, np.float32), backend.to_device(min_sizes, np.int32)),
+        *(forests, limits, set_aside),
         *(scales.shape[1], n_channels, n_pixels, width, diagonals),
         shared=threads * _SHARED_BYTES_PER_THREAD,
     )
-    del costs, edges
+    del costs, edges, limits, set_aside
     starts = number_regions(backend, forests, through_batch=False)
     return forests.reshape(*scales.shape, height, width), (starts[1:] - starts[:-1]).reshape(scales.shape)
 

@@ -21,17 +21,6 @@ def refine(backend: CudaBackend, labels: Array, coarse: Array, fine: Array) -> A
     n_images, _, height, width = fine.shape
     out = backend.xp.empty((n_images, height, width), np.int32)
     grid = (ceil_div(height * width, BLOCK), n_images)
-    backend.launch(
-        "resample.refine",
-        grid,
-        BLOCK,
-        labels,
-        coarse,
-        fine,
-        out,
-        *coarse.shape[1:],
-        height,
-        width,
-        COLOUR_FLOOR,
-    )
+    sizes = (*coarse.shape[1:], height, width)
+    backend.launch("resample.refine", grid, BLOCK, labels, coarse, fine, out, *sizes, COLOUR_FLOOR)
     return out

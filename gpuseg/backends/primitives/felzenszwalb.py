@@ -16,9 +16,8 @@ def partition(
     NaN in every channel has no edges and gets -1.
 
     Edges are numbered by pixel, then by direction: right, down and, with ``diagonals``, down-right and
-    down-left. An edge's cost is the float32 Euclidean
-    distance, summed in channel order, and 0 where the square is under 1e-30. Edges are taken by cost, then by
-    number. One joins two regions if its cost is strictly below ``last + scale / size`` of both, in float32,
-    where ``last`` is the cost of the region's latest join. A second pass in the same order joins wherever a
-    side has fewer than ``min_size`` pixels.
+    down-left. An edge's cost is the float32 Euclidean distance, summed in channel order, and 0 where the
+    square is under 1e-30. Edges are taken by cost, then by number. One joins two regions if its cost is strictly
+    below ``last + scale / size`` of both, in float32, where ``last`` is the cost of the region's latest join. A
+    second pass in the same order joins wherever a side has fewer than ``min_size`` pixels.
     """
