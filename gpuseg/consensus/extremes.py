@@ -1,4 +1,4 @@
-"""The lowest and the highest value of each image or map in a batch."""
+"""The range of values in each image or map of a batch."""
 
 import numpy as np
 
@@ -24,3 +24,9 @@ def extremes_of_data(backend: Backend, batch: Array) -> np.ndarray:
     highest = reduce_each(xp.where(missing, -infinity, batch), "max")
     low, high = np.array(backend.borrow_all(lowest, highest), float)
     return np.where(low <= high, [low, high], 0)
+
+
+def sample_pixels(backend: Backend, images: Array, count: int) -> np.ndarray:
+    """(B, H, W, C) -> (B, n, C) on the host: up to ``count`` evenly spread pixels of each image."""
+    pixels = images.reshape(len(images), -1, images.shape[3])
+    return backend.borrow(pixels[:, :: pixels.shape[1] // count + 1])

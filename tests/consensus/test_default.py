@@ -95,6 +95,14 @@ def test_spikes_of_any_height_leave_the_regions(spike):
     assert nmi(segment(image).labels, truth) > 0.99
 
 
+@pytest.mark.parametrize(("dtype", "spike"), [(np.uint8, 255), (np.uint16, 4095), (np.float32, -9999)])
+def test_a_hot_pixel_leaves_a_dim_photograph_as_it_was(dtype, spike):
+    image = (COFFEE // 6).astype(dtype)
+    expected = segment(image).labels
+    image[30, 40] = spike
+    assert nmi(segment(image).labels, expected) > 0.95
+
+
 def test_only_isolated_extremes_are_spikes(backend):
     images = np.tile(np.arange(60, dtype=np.int32)[:, None], (4, 60, 1, 1))
     images[1, 9, 9] = images[2, 9:11, 9:11] = images[3, range(9), range(9)] = 30_000

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.consensus.default.spikes import without_spikes
-from gpuseg.consensus.extremes import extremes, extremes_of_data, reduce_each
+from gpuseg.consensus.extremes import extremes, extremes_of_data, reduce_each, sample_pixels
 
 _MOST_STEPS = 65_535
 _SAMPLE = 50_000
@@ -18,17 +18,15 @@ _BYTES_PER_VALUE = 4096  # Of free memory, for each value of a chunk: a CPU's ch
 def as_levels(backend: Backend, images: Array) -> Array:
     """(B, H, W, C) images of any type as uint8 or float32 from 0 up, with NaN in all channels for no data."""
     xp = backend.xp
-    if images.dtype == np.uint8:
-        return images - reduce_each(images, "min")[:, None, None, None]
     low, high = extremes(backend, images)
     if not np.isfinite([low, high]).all():
         images = xp.where(xp.isfinite(images).all(axis=3, keepdims=True), images, np.float16("nan"))
         low, high = extremes_of_data(backend, images)
-    samples, given = _sample(backend, images), list(images)
-    mended = [without_spikes(backend, *own) for own in zip(given, samples, low, high, strict=True)]
-    if any(new is not old for new, old in zip(mended, given, strict=True)):
-        images = xp.stack(mended)
-        (low, high), samples = extremes_of_data(backend, images), _sample(backend, images)
+    if (mended := without_spikes(backend, images, low, high)) is not images:
+        images, (low, high) = mended, extremes_of_data(backend, mended)
+    if images.dtype == np.uint8:
+        return images - backend.to_device(low, np.uint8)[:, None, None, None]
+    samples = sample_pixels(backend, images, _SAMPLE)
     half_spans = high / 2 - low / 2  # Halves cannot overflow.
     scaling = np.array([low / 2, np.where(half_spans == 0, 1, half_spans)])
 
@@ -37,12 +35,6 @@ def as_levels(backend: Backend, images: Array) -> Array:
         return _steps_between(np.unique(np.append(shares[np.isfinite(shares)], (0, 1))))
 
     return _in_steps(backend, images, scaling, np.array(backend.map(count_steps, range(len(images)))))
-
-
-def _sample(backend: Backend, images: Array) -> np.ndarray:
-    """(B, n, C) evenly spread pixels, on the host."""
-    pixels = images.reshape(len(images), -1, images.shape[3])
-    return backend.borrow(pixels[:, :: pixels.shape[1] // _SAMPLE + 1])
 
 
 def _scaled(values: Array, half_low: Array, half_span: Array) -> Array:

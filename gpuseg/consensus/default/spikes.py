@@ -1,21 +1,28 @@
-"""Isolated values so extreme that the rest of the picture would round to one level beside them."""
+"""Isolated values far outside the rest of a picture, such as hot pixels, which would take away its contrast."""
+
+import operator
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
+from gpuseg.consensus.extremes import sample_pixels
 
-_REACH = 255  # In widths of the bulk. No 8-bit image has such a value, so its type still does not matter.
-_PIXELS = 2000
+_REACH = 4.001  # In widths of the bulk. It is no round number, so that rounding never decides for a level.
+_SAMPLE = 2000
 
 
-def without_spikes(backend: Backend, image: Array, sample: np.ndarray, low: float, high: float) -> Array:
-    """An (H, W, C) image, or a copy with its median in place of the spikes.
+def without_spikes(backend: Backend, images: Array, lows: np.ndarray, highs: np.ndarray) -> Array:
+    """(B, H, W, C) ``images`` with these extremes, or a copy with each one's median in place of its spikes.
 
-    ``sample`` holds some of its pixels, and ``low`` and ``high`` are its extremes. Extreme pixels that touch
-    each other are objects, and the image stays as it is.
+    Extreme pixels that touch each other are objects, and their image stays as it is.
     """
-    values = sample[:: len(sample) // _PIXELS + 1]
-    values = np.sort(values[np.isfinite(values)])
+    given, samples = list(images), sample_pixels(backend, images, _SAMPLE)
+    mended = [_mended(backend, *own) for own in zip(given, samples, lows, highs, strict=True)]
+    return images if all(map(operator.is_, mended, given)) else backend.xp.stack(mended)
+
+
+def _mended(backend: Backend, image: Array, sample: np.ndarray, low: float, high: float) -> Array:
+    values = np.sort(sample[np.isfinite(sample)])
     if len(values) == 0:
         return image
     first, last = float(values[len(values) // 100]), float(values[~(len(values) // 100)])
@@ -37,4 +44,4 @@ def _mostly_isolated(marked: Array) -> bool:
         (upper[:, :-1], lower[:, 1:]),
         (upper[:, 1:], lower[:, :-1]),
     ]
-    return 4 * sum(int((one & other).sum()) for one, other in neighbours) < int(marked.sum())
+    return bool(4 * sum((one & other).sum() for one, other in neighbours) < marked.sum())
