@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from typing import BinaryIO
 
 from gpuseg.files.header import Refusal, check_header
-from gpuseg.files.plain_tiff import plain_tiff
 from gpuseg.files.raster import PathLike, Raster, blaming
 
 _SIGNATURES = re.compile(
@@ -42,8 +41,6 @@ def _decoder(file: BinaryIO, labels: bool, threads: int) -> Raster:
     if match is None:
         raise Refusal("the file is not a PNG, JPEG, TIFF, BMP, WebP, GIF, PNM or .npy image")
     if match.lastgroup == "Tiff":
-        if raster := plain_tiff(file, threads):
-            return raster
         from gpuseg.files.tiff import TiffRaster
 
         return TiffRaster(file, threads)

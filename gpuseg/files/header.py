@@ -50,8 +50,6 @@ class Header:
     """The leading dimensions of a stack, such as (T, Z)."""
     plane_axes: str = ""
     calibration: Calibration = field(default_factory=Calibration)
-    stored_dtype: np.dtype = field(default=np.dtype(np.uint8))
-    """``dtype`` before no-data pixels made it a float type."""
     streams: bool = False
     """Whether a window can be decoded without the rest."""
 
@@ -68,14 +66,6 @@ class Header:
     def shape(self) -> tuple[int, ...]:
         """The shape of one plane."""
         return (self.height, self.width) if self.channels == 1 else (self.height, self.width, self.channels)
-
-
-def resolution_of(*fractions: Any) -> tuple[float, float] | None:
-    """TIFF's XResolution and YResolution as numbers, if both are sound fractions."""
-    if not all(isinstance(pair, tuple) and len(pair) == 2 and min(pair) > 0 for pair in fractions):
-        return None
-    x, y = (numerator / denominator for numerator, denominator in fractions)
-    return x, y
 
 
 def check_header(header: Header, max_pixels: int | None) -> None:

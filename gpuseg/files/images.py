@@ -81,7 +81,7 @@ class OpenImage:
         plain = np.dtype(np.uint8) if stored.dtype == bool else stored.dtype
         has_nodata = self._holes or raster.nodata is not None
         dtype = np.result_type(plain, np.float32) if has_nodata else plain
-        self.header: Header = replace(stored, channels=channels, dtype=dtype, stored_dtype=plain)
+        self.header: Header = replace(stored, channels=channels, dtype=dtype)
 
     def read(self, plane: int = 0) -> np.ndarray:
         """One plane, ``(H, W)`` or ``(H, W, C)``. Planes are counted in C order."""

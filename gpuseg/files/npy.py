@@ -26,9 +26,7 @@ class NpyRaster(Raster):
                 f"the array of shape {shape} seems to have its channels first; save it as (H, W, C)"
             )
         native = dtype.newbyteorder("=")
-        self.header = Header(
-            height, width, channels, native, planes, "I" * len(planes), stored_dtype=native, streams=True
-        )
+        self.header = Header(height, width, channels, native, planes, "I" * len(planes), streams=True)
         stored = (self.header.n_planes, height, width, channels)
         self._array = StoredArray(file, file.tell(), stored, dtype, threads, "F" if fortran else "C")
 

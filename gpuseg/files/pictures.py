@@ -50,7 +50,7 @@ class PictureRaster(Raster):
         self.orientation = _orientation(picture)
         height, width = upright(picture.size[::-1], self.orientation)
         calibration = _calibration(picture, self.orientation)
-        self.header = Header(height, width, channels, dtype, calibration=calibration, stored_dtype=dtype)
+        self.header = Header(height, width, channels, dtype, calibration=calibration)
 
     def close(self) -> None:
         self._picture.close()

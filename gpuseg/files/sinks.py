@@ -8,13 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuseg.files import png
-from gpuseg.files.header import CENTIMETRE, GDAL_NODATA, INCH, Calibration, Header
+from gpuseg.files.header import CENTIMETRE, GDAL_NODATA, INCH, Header
 from gpuseg.files.legend import unpack
-from gpuseg.files.stamps import png_note, record_tiff_size
-from gpuseg.files.tiff_tags import NOTE_TAG
+from gpuseg.files.stamps import PNG_KEYWORD, TIFF_TAG
 
-_BUFFER_BYTES = 1 << 16
 _STRIP_BYTES = 1 << 18
 _SPOOL_BYTES = 1 << 24
 _CLASSIC_TIFF_BYTES = 2**32 - 2**26
@@ -49,11 +46,20 @@ class PngSink:
         self._samples[top : top + samples.shape[0], left : left + samples.shape[1]] = samples
 
     def write(self, path: Path, meaning: Meaning) -> None:
-        palette = None if meaning.palette is None else unpack(meaning.palette)
-        head = png.header_chunks(self._samples, palette, _per_metre(self._header.calibration))
-        data = png.data_chunks(self._samples)
-        with open(path, "wb", buffering=_BUFFER_BYTES) as file:
-            file.writelines([*head, png_note(meaning.note, sum(map(len, head + data))), *data])
+        from PIL import Image, PngImagePlugin
+
+        picture = Image.fromarray(self._samples)
+        if meaning.palette is not None:
+            picture.putpalette(unpack(meaning.palette).tobytes())
+        text = PngImagePlugin.PngInfo()
+        text.add_text(PNG_KEYWORD, meaning.note)
+        options: dict[str, Any] = {"pnginfo": text, "compress_level": 1, "compress_type": zlib.Z_RLE}
+        calibration = self._header.calibration
+        if calibration.resolution and calibration.unit in (INCH, CENTIMETRE):
+            dpi = [value * (1 if calibration.unit == INCH else 2.54) for value in calibration.resolution]
+            options["dpi"] = dpi if max(dpi) < 1e8 else None  # PNG holds 32 bits of pixels per metre.
+        with open(path, "wb") as file:
+            picture.save(file, "PNG", **options)
 
     def close(self) -> None:
         self._samples = None
@@ -84,7 +90,7 @@ class TiffSink:
 
         header, calibration = self._header, self._header.calibration
         shape = (*header.planes, header.height, header.width, *self._channels)
-        tags = [(NOTE_TAG, 2, 0, meaning.note), *calibration.geotags]
+        tags = [(TIFF_TAG, 2, 0, meaning.note), *calibration.geotags]
         if meaning.nodata is not None:
             tags.append((GDAL_NODATA, 2, 0, str(meaning.nodata)))
         rgb = meaning.rgb and self._channels == (3,)
@@ -110,7 +116,6 @@ class TiffSink:
                 extratags=[(*tag, True) for tag in tags],
                 **options,
             )
-        record_tiff_size(path, meaning.note)
 
     def close(self) -> None:
         self._spool.close()
@@ -139,15 +144,6 @@ class TiffSink:
             yield (
                 data if kind == dtype else _deflate(np.frombuffer(zlib.decompress(data), kind).astype(dtype))
             )
-
-
-def _per_metre(calibration: Calibration) -> tuple[int, int] | None:
-    """The resolution as a PNG states it, if it has a unit and fits in 31 bits."""
-    metres = {INCH: 0.0254, CENTIMETRE: 0.01}.get(calibration.unit)
-    if calibration.resolution is None or metres is None:
-        return None
-    x, y = (round(value / metres) for value in calibration.resolution)
-    return (x, y) if max(x, y) < 1 << 31 else None
 
 
 def _deflate(samples: np.ndarray) -> bytes:

@@ -3,35 +3,24 @@
 import json
 import os
 import struct
+import zlib
 from typing import Any, BinaryIO
 
-from gpuseg.files import png
-from gpuseg.files.tiff_tags import NOTE_TAG, Tags
-
+PNG_KEYWORD = "gpuseg"
+TIFF_TAG = 65113  # From the range that TIFF leaves for private use.
 NOTE_FORMAT = 1
 
 _MAX_NOTE_BYTES = 1 << 26
 _SIZE_DIGITS = 16
-_PNG_PREFIX = b"gpuseg\0"
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+_PNG_PREFIX = PNG_KEYWORD.encode() + b"\0"
+_PNG_END = b"IEND\xaeB`\x82"
 
 
 def note_text(kind: str, stamp: str, **fields: Any) -> str:
-    """The note as ASCII JSON. It ends in digits that will hold the file's size."""
+    """The note as ASCII JSON. It ends in the digits that :func:`record_size` fills in."""
     note = {"gpuseg": NOTE_FORMAT, "kind": kind, "stamp": stamp, **fields, "bytes": "0" * _SIZE_DIGITS}
     return json.dumps(note, separators=(",", ":"))
-
-
-def png_note(note: str, n_other_bytes: int) -> bytes:
-    """The chunk that holds ``note`` in a PNG whose other parts have ``n_other_bytes``."""
-    size = n_other_bytes + len(png.chunk(b"tEXt", _PNG_PREFIX)) + len(note)
-    return png.chunk(b"tEXt", _PNG_PREFIX + _with_size(note, size))
-
-
-def record_tiff_size(path: str | os.PathLike[str], note: str) -> None:
-    """Put the size of a finished TIFF into its note."""
-    with open(path, "r+b") as file:
-        file.seek(Tags(file).position(NOTE_TAG))
-        file.write(_with_size(note, os.fstat(file.fileno()).st_size))
 
 
 def read_note(path: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -42,13 +31,12 @@ def read_note(path: str | os.PathLike[str]) -> dict[str, Any] | None:
     """
     try:
         with open(path, "rb", buffering=1024) as file:
-            is_png = file.read(len(png.START)) == png.START
-            note = json.loads(
-                (_png_text(file) if is_png else Tags(file).text(NOTE_TAG, _MAX_NOTE_BYTES)).decode()
-            )
+            start = file.read(8)
+            length = _seek_note(file, start)
+            note = json.loads(file.read(min(length, _MAX_NOTE_BYTES)).rstrip(b"\0").decode())
             if not (isinstance(note["gpuseg"], int) and isinstance(note["stamp"], str)):
                 return None
-            size, written = file.seek(0, os.SEEK_END), int(note["bytes"])
+            size, written, is_png = file.seek(0, os.SEEK_END), int(note["bytes"]), start == _PNG_START
             # A copy that was given its full length first, and then broken off, ends in zeros.
             if size == written and (not is_png or _is_whole(file, is_png)):
                 return note
@@ -68,27 +56,58 @@ def read_kind(path: str | os.PathLike[str]) -> str | None:
     return (read_note(path) or {}).get("kind")
 
 
-def _with_size(note: str, size: int) -> bytes:
-    return f'{note[: -_SIZE_DIGITS - 2]}{size:0{_SIZE_DIGITS}}"}}'.encode()
+def record_size(path: str | os.PathLike[str], note: str) -> None:
+    """Put the size of a finished file into its note."""
+    with open(path, "r+b") as file:
+        size = str(os.fstat(file.fileno()).st_size).zfill(_SIZE_DIGITS)
+        text = f'{note[: -_SIZE_DIGITS - 2]}{size}"}}'.encode()
+        start = file.read(8)
+        _seek_note(file, start)
+        file.write(text)
+        if start == _PNG_START:
+            file.write(zlib.crc32(b"tEXt" + _PNG_PREFIX + text).to_bytes(4))
 
 
 def _is_whole(file: BinaryIO, is_png: bool) -> bool:
     """Whether a file is complete. One that has shrunk may only have been compressed better by an editor."""
     if is_png:
-        file.seek(-len(png.END), os.SEEK_END)
-        return file.read() == png.END
+        file.seek(-len(_PNG_END), os.SEEK_END)
+        return file.read() == _PNG_END
     from gpuseg.files.tiff import is_complete
 
     return is_complete(file)
 
 
-def _png_text(file: BinaryIO) -> bytes:
-    """The note among the chunks that follow the signature; empty if there is none."""
+def _seek_note(file: BinaryIO, start: bytes) -> int:
+    """From the end of the eight bytes ``start``, move to the note and return its length, or 0."""
+    return _seek_png_note(file) if start == _PNG_START else _seek_tiff_note(file, start)
+
+
+def _seek_png_note(file: BinaryIO) -> int:
     while True:
         length, kind = struct.unpack(">I4s", file.read(8))
         end = file.tell() + length + 4
         if kind == b"IDAT" or not kind.isalpha():
-            return b""
+            return 0
         if kind == b"tEXt" and length > len(_PNG_PREFIX) and file.read(len(_PNG_PREFIX)) == _PNG_PREFIX:
-            return file.read(min(length - len(_PNG_PREFIX), _MAX_NOTE_BYTES))
+            return length - len(_PNG_PREFIX)
         file.seek(end)
+
+
+def _seek_tiff_note(file: BinaryIO, start: bytes) -> int:
+    """Reading the one tag here spares resuming the cost of tifffile."""
+    order = {b"II": "<", b"MM": ">"}.get(start[:2])
+    if order is None:
+        return 0
+    version, offset = struct.unpack(order + "HI", start[2:])
+    count, entry = struct.Struct(order + "H"), struct.Struct(order + "HHII")
+    if version == 43:  # BigTIFF
+        count, entry = struct.Struct(order + "Q"), struct.Struct(order + "HHQQ")
+        (offset,) = count.unpack(file.read(8))
+    file.seek(offset)
+    (n_entries,) = count.unpack(file.read(count.size))
+    for code, _, length, position in entry.iter_unpack(file.read(entry.size * min(n_entries, 4096))):
+        if code == TIFF_TAG:
+            file.seek(position)
+            return length
+    return 0

@@ -19,12 +19,11 @@ from gpuseg.files.header import (
     Header,
     Refusal,
     check_decoding,
-    resolution_of,
 )
 from gpuseg.files.raster import Raster, upright
+from gpuseg.files.stamps import TIFF_TAG
 from gpuseg.files.stored import StoredArray
 from gpuseg.files.tiff_segments import SegmentReader
-from gpuseg.files.tiff_tags import NOTE_TAG
 
 _GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
 _JPEG = (6, 7, 33007, 34892)
@@ -80,7 +79,6 @@ class TiffRaster(Raster):
             tuple(size for _, size in planes),
             "".join(axis for axis, _ in planes),
             calibration,
-            dtype,
             streams=self._paged or first.dataoffset is not None,
         )
         self._interpret(page)
@@ -102,7 +100,7 @@ class TiffRaster(Raster):
         if channels != page.samplesperpixel:
             return
         # Microscopy formats hold measurements, and their palettes only say how to display them.
-        measured = (calibration.imagej, calibration.ome) != (None, None) and NOTE_TAG not in page.tags
+        measured = (calibration.imagej, calibration.ome) != (None, None) and TIFF_TAG not in page.tags
         if page.photometric == PHOTOMETRIC.PALETTE and channels == 1 and self.bits <= 8 and not measured:
             colours = page.colormap.T[:256]
             self.palette = np.zeros((256, 3), np.uint8)
@@ -229,8 +227,11 @@ def _copy(tag: Any) -> tuple[int, int, int, Any]:
 
 
 def _resolution(page: Any, orientation: Any) -> tuple[float, float] | None:
-    resolution = resolution_of(page.tags.valueof(282), page.tags.valueof(283))
-    return resolution and upright(resolution, orientation)
+    fractions = [page.tags.valueof(code) for code in (282, 283)]
+    if not all(isinstance(pair, tuple) and len(pair) == 2 and min(pair) > 0 for pair in fractions):
+        return None
+    x, y = (numerator / denominator for numerator, denominator in fractions)
+    return upright((x, y), orientation)
 
 
 def _imagej_scale(tiff: Any) -> dict[str, Any] | None:

@@ -15,7 +15,7 @@ from gpuseg.files.label_codes import LabelCode, class_code, region_code
 from gpuseg.files.legend import Legend
 from gpuseg.files.raster import PathLike
 from gpuseg.files.sinks import Meaning, PngSink, TiffSink
-from gpuseg.files.stamps import note_text
+from gpuseg.files.stamps import note_text, record_size
 from gpuseg.ops.atomic import replacing
 
 
@@ -133,6 +133,7 @@ class Writer:
             meaning = Meaning(note_text(self._kind, stamp, **names), self._dtype, nodata=np.nan, rgb=False)
         with replacing(self._path) as temporary:
             self._sink.write(temporary, meaning)
+            record_size(temporary, meaning.note)
 
     def close(self) -> None:
         self._sink.close()

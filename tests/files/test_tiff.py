@@ -3,14 +3,10 @@ import tracemalloc
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from gpuseg import read_image
 from gpuseg.files.images import open_image
-from gpuseg.files.plain_tiff import plain_tiff
-from gpuseg.files.tiff import TiffRaster
 
 DATA = np.random.default_rng(0).integers(1, 4000, (2, 3, 5, 37, 50), np.uint16)  # TZCYX
 PLANE = DATA[0, 0, 0]
@@ -241,30 +237,6 @@ def test_other_colour_spaces_do_not_pass_for_rgb(path, space):
     tifffile.imwrite(path, RGB.astype(np.uint8), photometric=space)
     with pytest.raises(ValueError, match=f"stored as {space}"):
         read_image(path)
-
-
-@given(
-    st.sampled_from(["u1", "i1", "u2", "i2", "u4", "f2", "f4", "f8", "i8"]),
-    st.sampled_from([(1, 1), (1, 9), (9, 1), (7, 5), (7, 5, 3)]),
-    st.fixed_dictionaries(
-        {},
-        optional={
-            "byteorder": st.just(">"),
-            "bigtiff": st.just(True),
-            "rowsperstrip": st.just(2),
-            "metadata": st.none(),
-            "resolution": st.just((2.5, 300)),
-            "resolutionunit": st.sampled_from([1, 3]),
-        },
-    ),
-)
-def test_the_short_way_for_plain_files_agrees_with_tifffile(path, dtype, shape, options):
-    array = np.random.default_rng(0).integers(0, 127, shape).astype(dtype)
-    tifffile.imwrite(path, array, photometric="rgb" if len(shape) == 3 else "minisblack", **options)
-    with open(path, "rb") as file, open(path, "rb") as again:
-        short, long = plain_tiff(file, 1), TiffRaster(again, 1)
-        assert (short.header, short.bits) == (long.header, long.bits)
-    np.testing.assert_array_equal(read_image(path), array, strict=True)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -267,14 +267,3 @@ def test_output_suffix():
         ".png",
     ]
     assert output_suffix("probabilities", "a.jpg") == ".tif"
-
-
-@pytest.mark.parametrize("top", [255, 65535, 70_000])
-def test_a_png_of_several_bands_is_sound(tmp_path, top, monkeypatch):
-    monkeypatch.setattr("gpuseg.files.png._BAND_BYTES", 200)
-    labels = np.random.default_rng(0).integers(1, top, (37, 23))
-    write_labels(tmp_path / "a.png", labels)
-    with Image.open(tmp_path / "a.png") as picture:
-        picture.verify()
-    with Image.open(tmp_path / "a.png") as picture:
-        np.testing.assert_array_equal(picture, to_rgb(labels) if top > 65535 else labels)

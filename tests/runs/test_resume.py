@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 import gpuseg
-from gpuseg.files.tiff_tags import NOTE_TAG
+from gpuseg.files.stamps import TIFF_TAG
 from gpuseg.ops.atomic import temporary_prefix
 from gpuseg.runs import Progress
 from tests.runs.fakes import Bands, contents, expected, picture, pictures, record_lines, run_bands, totals
@@ -204,7 +204,7 @@ def test_a_corrected_tiff_that_became_smaller_is_not_taken_for_one_cut_short(tmp
         path.write_bytes(whole[:length])
         assert totals(run_bands(tmp_path / "in", tmp_path / "out")) == (1, 0, 0)
     with tifffile.TiffFile(path) as tiff:
-        note = (NOTE_TAG, 2, 0, tiff.pages[0].tags[NOTE_TAG].value)
+        note = (TIFF_TAG, 2, 0, tiff.pages[0].tags[TIFF_TAG].value)
     tifffile.imwrite(path, np.ones((60, 80), np.uint8), compression="zlib", extratags=[note])
     corrected = path.read_bytes()
     assert len(corrected) < len(whole)
