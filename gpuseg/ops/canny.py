@@ -93,15 +93,10 @@ def canny(
 def local_edges(backend: Backend, images: Array, sigma: float, low: float, high: float, reach: int) -> Array:
     """The bool edges of (B, H, W) float32 images, following weak edges at most ``reach`` steps from strong.
 
-    A pixel's answer depends only on the pixels within :func:`edge_radius` of it, so tiles are exact.
+    A pixel's answer depends only on those within the Gaussian's radius + 2 + ``reach`` of it, so tiles are exact.
     """
     strengths = _strengths(backend, images, (sigma, sigma), "constant", 0.0, True)
     return _link(backend, strengths, low, high, reach)
-
-
-def edge_radius(sigma: float, reach: int) -> int:
-    """The Gaussian's radius, one pixel each for the gradient and the thinning, and the reach."""
-    return len(gaussian_taps(sigma)) - 1 + 2 + reach
 
 
 def _strengths(

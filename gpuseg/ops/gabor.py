@@ -148,17 +148,13 @@ def bank_magnitudes(
     """(B, H, W) float32 -> (n_frequencies * n_thetas, B, H - 2 * margin, W - 2 * margin) magnitudes.
 
     ``out`` is any C-contiguous float32 array of that size. A pixel's answer depends only on the pixels within
-    :func:`bank_radius` of it, so tiles are exact.
+    the largest kernel's radius of it, so tiles are exact.
     """
     kernels = _kernels(frequencies, thetas)
     shape = (len(kernels), len(images), *(length - 2 * margin for length in images.shape[1:]))
     out = backend.xp.empty(shape, np.float32) if out is None else out.reshape(shape)
     gabor_magnitudes(backend, images, kernel_bank(kernels), margin, "reflect", 0.0, 0.0, out)
     return out
-
-
-def bank_radius(frequencies: tuple[float, ...], thetas: tuple[float, ...]) -> int:
-    return max(max(kernel.radii) for kernel in _kernels(frequencies, thetas))
 
 
 def _envelope(bandwidth: Any, sigma_x: Any, sigma_y: Any, n_stds: Any) -> tuple:

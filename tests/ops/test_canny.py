@@ -8,7 +8,7 @@ from skimage import data, draw, feature
 import gpuseg
 from gpuseg.backends.borders import MODES
 from gpuseg.backends.primitives.canny import hysteresis
-from gpuseg.ops.canny import edge_radius, local_edges
+from gpuseg.ops.canny import local_edges
 
 PHOTO = data.camera()[100:191, 200:303]
 MASK = np.hypot(*np.ogrid[-45:46, -51:52]) < 44
@@ -105,7 +105,7 @@ def test_a_long_faint_edge_is_followed_only_so_far_and_tiles_are_exact(backend):
     def edges(pixels):
         return backend.to_host(local_edges(backend, backend.to_device(pixels[None]), 1.0, 0.1, 0.2, 8))[0]
 
-    whole, halo = edges(image), edge_radius(1.0, 8)
+    whole, halo = edges(image), 4 + 2 + 8
     assert whole[20, 1:25].all() and not whole[:, 40:].any()
     for left in range(halo, 40, 3):
         tile = edges(image[:, left - halo : left + 3 + halo])

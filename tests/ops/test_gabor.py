@@ -9,7 +9,7 @@ from skimage import data, filters
 
 import gpuseg
 from gpuseg.backends.borders import MODES
-from gpuseg.ops.gabor import bank_magnitudes, bank_radius
+from gpuseg.ops.gabor import bank_magnitudes
 from tests.host import host_backend
 
 PHOTO = data.camera()[100:137, 120:261]
@@ -125,7 +125,7 @@ def test_tiles_and_batches_give_the_same_bits(backend):
     image = np.random.default_rng(0).random((90, 560), np.float32)
     image[40:43, 30:35] = np.nan
     bank = (0.3,), THETAS[:3]
-    halo = bank_radius(*bank)
+    halo = max(max(filters.gabor_kernel(0.3, theta).shape) for theta in bank[1]) // 2
     whole = backend.to_host(bank_magnitudes(backend, backend.to_device(image[None]), *bank))[:, 0]
     corners = [(6, 6), (31, 17), (55, 495), (40, 36)]
     tiles = np.stack([image[y - halo : y + 21 + halo, x - halo : x + 35 + halo] for y, x in corners])

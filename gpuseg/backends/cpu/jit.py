@@ -11,11 +11,6 @@ def jit(function: Callable[..., Any]) -> Any:
     return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
 
 
-def jit_fma(function: Callable[..., Any]) -> Any:
-    """As :func:`jit`, but multiplies and adds may fuse: for results that need not equal the GPU's bits."""
-    return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})(function)
-
-
 def inline(function: Callable[..., Any]) -> Any:
     """A helper pasted into its callers. Keep it in their file: Numba's cache watches no other."""
     return numba.njit(inline="always", error_model="numpy")(function)

@@ -30,14 +30,14 @@ def _moments(values: np.ndarray, gain: float, step: float, out: np.ndarray) -> N
         for p in range(len(row)):
             steps = _F(0) if np.isnan(row[p]) else np.rint(row[p] * gain)
             count += not np.isnan(row[p])
-            total += np.int64(steps)
-            squares += np.int64(steps * steps)
+            total += int(steps)
+            squares += int(steps * steps)
         mean = total / max(count, 1)
         out[0, i], out[1, i] = mean * step, np.sqrt(max(squares / max(count, 1) - mean * mean, 0)) * step
 
 
 @inline
-def _slope_and_ripple(before: float, centre: float, after: float) -> tuple[float, float]:
+def _slope_and_ripple(before: _F, centre: _F, after: _F) -> tuple:
     rise, next_rise = centre - before, after - centre
     rise, next_rise = _F(0) if np.isnan(rise) else rise, _F(0) if np.isnan(next_rise) else next_rise
     return rise + next_rise, max(min(rise, -next_rise), min(-rise, next_rise), _F(0))
