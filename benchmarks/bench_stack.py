@@ -28,9 +28,8 @@ from benchmarks.stack_peers import (
 from gpuseg.backends import resolve
 
 _TASK = "PixelClassifier.predict"
-_PEER_SIDE = (
-    1024  # The forest is timed on a corner of larger images, whose features would fill many gigabytes.
-)
+# The forest is timed on a corner of larger images, whose features would fill many gigabytes.
+_PEER_SIDE = 1024
 _AGREEMENT = 0.999
 
 

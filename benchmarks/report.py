@@ -8,7 +8,7 @@ from benchmarks.results import DOCS, HEADLINES, Contest, Row, contests, cost, gr
 
 MARKER = "<!-- Everything below is written by `python -m benchmarks.report`. -->"
 _KEYS = ("benchmark", "task", "case", "tool", "threads")
-_TIMING = ("seconds", "low", "high", "first", "images", "pixels", "megapixels")
+_TIMING = ("seconds", "low", "high", "first", "images", "pixels", "megapixels", "finished")
 
 
 def main() -> None:
@@ -71,7 +71,7 @@ def _timings(rows: list[Row]) -> list[str]:
         (ours, peers), others = group[0], {contest.kind: contest for contest in group[1:]}
         spread = f"{(ours['high'] - ours['low']) / ours['seconds']:.0%}" if "high" in ours else ""
         first = _duration(ours["first"]) if "first" in ours else ""
-        beside = [f"{p['tool']} {_shown(p)}{_notes(p)} (**{_number(group[0].lead(p))}x**)" for p in peers]
+        beside = [f"{p['tool']} {_shown(p)}{_notes(p)} ({_lead(group[0], p)})" for p in peers]
         case = size if group[0].kind == "photo" else ours["case"]
         kinds = [_brief(others[kind]) if kind in others else "" for kind in ("noise", "flat")]
         body.append([task, case, _shown(ours) + _notes(ours), spread, first, "; ".join(beside), *kinds])
@@ -95,8 +95,12 @@ def _table(header: Iterable[str], body: list[list[str]]) -> list[str]:
 
 
 def _brief(contest: Contest) -> str:
-    lead = f" (**{_number(contest.lead(contest.peers[0]))}x**)" if contest.peers else ""
+    lead = f" ({_lead(contest, contest.peers[0])})" if contest.peers else ""
     return _shown(contest.ours) + lead
+
+
+def _lead(contest: Contest, peer: Row) -> str:
+    return f"**{'' if peer.get('finished', True) else 'over '}{_number(contest.lead(peer))}x**"
 
 
 def _shown(row: Row) -> str:
