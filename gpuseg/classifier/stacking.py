@@ -15,7 +15,8 @@ from gpuseg.classifier.placement import Placement, xgboost_device
 from gpuseg.classifier.presets import GRIDS, Preset, Settings
 
 _SVM_SHARPNESS = 2.5  # Turns decision values into scores, before calibration.
-_SVM_SHARES = (0.5, 0.35, 0.65, 0.2, 0.1)
+_SVM_SHARES = (0.1, 0.2, 0.35, 0.5, 0.65)
+_TIE = 0.001  # In IoU.
 _CERTAINTIES = (0.98, 0.99, 0.997)
 _ENOUGH_TO_TRUST = 20_000  # Held-out samples.
 _NEVER = -30.0  # The score of a class that cannot occur.
@@ -54,13 +55,15 @@ class Judge:
         return np.float32(fit_sharpness(decisions, self.labels, _SVM_SHARPNESS))
 
     def blend(self, base: np.ndarray) -> np.ndarray:
-        """The weights of the two base learners: in the ratio with the best IoU, and calibrated."""
+        """The weights of the two base learners: in about the ratio with the best IoU, and calibrated."""
 
         def merit(share: float) -> float:
             scores = (1 - share) * base[0] + share * base[1]
             return self.quality(scores) - self.worthwhile * abs(share - 0.5) / 0.4
 
-        share = max(_SVM_SHARES, key=merit)
+        # Shares that all but tie are averaged, so that chance does not decide between them.
+        merits = np.array([merit(share) for share in _SVM_SHARES])
+        share = np.average(_SVM_SHARES, weights=np.exp((merits - merits.max()) / _TIE))
         ratio = np.array([1 - share, share])
         return ratio * fit_sharpness(np.tensordot(ratio, base, 1), self.labels, 1.0)
 
