@@ -1,7 +1,6 @@
 """How accurate the stack is: on three real data sets, and from scribbles on BSDS photographs."""
 
 import functools
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -36,11 +35,11 @@ def score_data_set(suite: Suite, name: str) -> None:
     )
     for kind, labels in cases.items():
         share = sum(int((mask >= 0).sum()) for mask in labels) / sum(mask.size for mask in labels)
-        for tool, (predict, seconds) in train_all(suite, images, labels).items():
+        scores = {}
+        for tool, predict in train_all(suite, images, labels).items():
             found = [predict(image)[mask >= 0] for image, mask in zip(test_images, test_masks, strict=True)]
-            score = float(metrics.iou(np.concatenate(found)[None], truth[None]))
-            figures = {"mean_iou": score, "labelled": share, "train_seconds": seconds}
-            suite.record("stack accuracy", f"{name}, {kind}", tool, **figures)
+            scores[tool] = float(metrics.iou(np.concatenate(found)[None], truth[None]))
+        suite.record("Mean IoU", f"{name}, {kind}", "gpuseg", share_labelled=share, **scores)
 
 
 def score_photographs(suite: Suite, n_images: int) -> None:
@@ -55,34 +54,28 @@ def score_photographs(suite: Suite, n_images: int) -> None:
         truth = np.where(np.isin(regions, kept), np.searchsorted(kept, regions) + 1, -1)
         strokes = scribble(truth, np.random.default_rng(0))
         unseen = (strokes < 0) & (truth > 0)
-        for tool, (predict, _) in train_all(suite, [image], [strokes]).items():
+        for tool, predict in train_all(suite, [image], [strokes]).items():
             labels = predict(image)
             scores.setdefault(tool, []).append(
                 [getattr(metrics, name)(labels, truth.clip(0), mask=unseen) for name in _MEASURES]
             )
     for tool, rows in scores.items():
         means = dict(zip(_MEASURES, np.mean(rows, axis=0).tolist(), strict=True))
-        suite.record("stack measures", f"scribbles on {n_images} BSDS images", tool, **means)
+        suite.record("Other scores", f"scribbles on {n_images} BSDS images", tool, **means)
 
 
-def train_all(
-    suite: Suite, images: list[np.ndarray], masks: list[np.ndarray]
-) -> dict[str, tuple[Predict, float]]:
-    """Each tool's predictor, and the seconds that it took to train."""
-
-    def timed(fit: Callable[[list, list], object]) -> tuple:
-        start = time.perf_counter()
-        return fit(images, masks), time.perf_counter() - start
-
-    model, seconds = timed(gpuseg.PixelClassifier(ignore=(), **suite.options).fit)
-    tools = {"gpuseg": (model.predict, seconds)}
+def train_all(suite: Suite, images: list[np.ndarray], masks: list[np.ndarray]) -> dict[str, Predict]:
+    """Each tool's predictor."""
+    model = gpuseg.PixelClassifier(ignore=(), **suite.options).fit(images, masks)
+    tools = {"gpuseg": model.predict}
     for learner in ("lightgbm", "svm"):
-        tools[f"{learner} alone"] = (functools.partial(model.predict, learner=learner), seconds)
+        tools[f"{learner} alone"] = functools.partial(model.predict, learner=learner)
     peers = {
         "paper preset": gpuseg.PixelClassifier(ignore=(), preset="paper", **suite.options),
         "plain xgboost": PlainXgboost(**suite.options),
         FOREST: ForestPeer(suite.threads),
     }
     for tool, peer in peers.items():
-        tools[tool] = (peer.predict, timed(peer.fit)[1])
+        peer.fit(images, masks)
+        tools[tool] = peer.predict
     return tools
