@@ -25,8 +25,10 @@ def link_pieces(
     from 1 by first pixel, the number of leaves, and the joins of leaves with the highest cost so far.
     """
     homes = _absorb_fragments(indptr, columns, lengths, first, np.argsort(-sizes, kind="stable"), n_kept)
-    leaves, n_leaves, linked, pairs, areas = _contract(indptr, columns, first, homes, sizes, n_kept)
-    joins, costs = _link_neighbours(pairs, signatures.take(seeds[linked], axis=1), areas, *weighting)
+    leaves, n_leaves, linked, touch, areas = _contract(indptr, columns, first, homes, sizes, n_kept)
+    joins, costs = _link_neighbours(
+        np.flatnonzero(touch), signatures.take(seeds[linked], axis=1), areas, *weighting
+    )
     return leaves, n_leaves, leaves[linked][joins], np.maximum.accumulate(costs)
 
 
@@ -93,7 +95,7 @@ def _absorb_fragments(
 def _contract(
     indptr: np.ndarray, columns: np.ndarray, first: int, homes: np.ndarray, sizes: np.ndarray, n_kept: int
 ) -> tuple:
-    """Each piece's leaf and the number of leaves; then, of the leaves with a neighbour, the homes, pairs and areas."""
+    """Each piece's leaf and the number of leaves; then, of those with a neighbour: homes, which pairs touch, areas."""
     n_pieces = len(homes)
     leaves, areas, touches = np.zeros(n_pieces, np.int32), np.zeros(n_pieces), np.zeros(n_pieces, np.bool_)
     for piece in range(n_pieces):
@@ -117,7 +119,7 @@ def _contract(
             a, b = nodes[homes[piece]], nodes[homes[columns[j] - first]]
             if a < b:
                 pairs[a * n_nodes + b] = True
-    return leaves, n_leaves, linked[:n_nodes], np.flatnonzero(pairs), areas[linked[:n_nodes]]
+    return leaves, n_leaves, linked[:n_nodes], pairs, areas[linked[:n_nodes]]
 
 
 @jit

@@ -6,6 +6,15 @@ from gpuseg.backends.cpu.jit import jit
 
 
 @jit
+def _highest(row: np.ndarray) -> int:
+    """``np.argmax``, whose compiled form makes a new process import SciPy."""
+    best = 0
+    for i in range(len(row)):
+        best = i if row[i] > row[best] else best
+    return best
+
+
+@jit
 def link_seeds(
     signatures: np.ndarray, votes: np.ndarray, sizes: np.ndarray, ladder: np.ndarray, groups: np.ndarray
 ) -> None:
@@ -16,7 +25,7 @@ def link_seeds(
     lowest pair.
     """
     n_seeds = len(sizes)
-    similarity = np.zeros((n_seeds, n_seeds), np.float32)
+    similarity, nearest = np.zeros((n_seeds, n_seeds), np.float32), np.empty(n_seeds, np.int64)
     for a in range(n_seeds):
         row = similarity[a]
         for member in range(len(votes)):
@@ -24,7 +33,7 @@ def link_seeds(
             for b in range(n_seeds):
                 row[b] += vote if labels[b] == labels[a] else np.float32(0)
         row[a] = -1
-    nearest = np.array([np.argmax(row) for row in similarity])
+        nearest[a] = _highest(row)
     pixels, group = sizes.astype(np.float64), np.arange(n_seeds)
     n_groups = n_seeds
     for i in range(len(ladder)):
@@ -46,8 +55,8 @@ def link_seeds(
                     similarity[a, c] = similarity[c, a] = mean
                     similarity[c, b] = -1
                     if similarity[c, nearest[c]] < before:
-                        nearest[c] = np.argmax(similarity[c])
-            nearest[a] = np.argmax(similarity[a])
+                        nearest[c] = _highest(similarity[c])
+            nearest[a] = _highest(similarity[a])
             n_groups -= 1
         for seed in range(n_seeds):
             groups[seed, i] = group[seed]
