@@ -1,9 +1,9 @@
-"""Giving the regions of a label map new ids or values."""
+"""Giving the regions of a label map new ids."""
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.regions import measure
+from gpuseg.backends.primitives.regions import look_up, measure
 
 
 def add_offsets(backend: Backend, labels: Array, offsets: np.ndarray) -> None:
@@ -22,8 +22,3 @@ def renumber(backend: Backend, labels: Array) -> tuple[Array, list[int]]:
     firsts = backend.to_host(measure(backend, labels, n_images * n_ids)[1]).reshape(n_images, n_ids)
     numbers = backend.to_device(firsts.argsort(axis=1).argsort(axis=1).ravel() + 1, np.int32)
     return look_up(backend, numbers, labels, 0), (firsts < labels.size).sum(axis=1).tolist()
-
-
-def look_up(backend: Backend, table: Array, regions: Array, no_data: float) -> Array:
-    """Each region's entry in ``table``, and ``no_data`` for region -1."""
-    return backend.xp.concatenate([table, backend.xp.full(1, no_data, table.dtype)]).take(regions)

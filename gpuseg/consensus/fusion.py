@@ -7,9 +7,9 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.coassociation import count_votes
 from gpuseg.backends.primitives.cuts import ENTROPY_UNIT, overlap_sums, winners
+from gpuseg.backends.primitives.regions import look_up
 from gpuseg.consensus.atoms import Atoms, find_atoms, pack_atoms
 from gpuseg.consensus.canvas import Canvas
-from gpuseg.consensus.connect import look_up
 from gpuseg.consensus.seeds import Seeds, choose_seeds, group_seeds
 from gpuseg.consensus.walk import BETA, adopt_islands, walk
 from gpuseg.metrics.information import nmi_from_entropies

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.regions import measure
+from gpuseg.backends.primitives.regions import look_up, measure
 from gpuseg.consensus.canvas import Canvas
-from gpuseg.consensus.connect import look_up
 from gpuseg.consensus.fusion import Fused, Rules, disagreement, fuse_batch
 from gpuseg.consensus.members import dense_members
 from gpuseg.metrics import nmi

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.measure import label
 
-from gpuseg.backends.primitives.regions import borders
+from gpuseg.backends.primitives.regions import borders, look_up
 from gpuseg.consensus.atoms import find_atoms
 from tests.consensus_reference import by_first_pixel
 
@@ -56,3 +56,11 @@ def test_borders_match_a_count_of_pixel_pairs(backend, shape, seed):
     assert sorted(zip(rows, *found, strict=True)) == sorted(
         (*key, lengths[key], sums[key]) for key in lengths
     )
+
+
+@given(shape=shapes, dtype=st.sampled_from([np.uint8, np.int32, np.float32]))
+def test_look_up_is_indexing_with_a_value_for_no_data(backend, shape, dtype):
+    rng = np.random.default_rng(0)
+    regions, table = rng.integers(-1, 9, (2, *shape), np.int32), rng.integers(0, 99, 9).astype(dtype)
+    found = backend.to_host(look_up(backend, backend.to_device(table), backend.to_device(regions), 200))
+    np.testing.assert_array_equal(found, np.where(regions < 0, dtype(200), table[regions]), strict=True)

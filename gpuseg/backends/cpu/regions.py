@@ -6,6 +6,7 @@ from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.jit import inline, jit
 from gpuseg.backends.primitives.regions import Borders
 
+_GRAIN = 1 << 19  # Pixels that are worth a thread.
 _RECENT_BITS = 12
 
 
@@ -24,6 +25,14 @@ def measure(backend: Backend, regions: np.ndarray, n_regions: int) -> tuple[np.n
     sizes, firsts = np.zeros(n_regions, np.int32), np.full(n_regions, regions.size, np.int32)
     _measure(regions.reshape(-1), sizes, firsts)
     return sizes, firsts
+
+
+def look_up(backend: Backend, table: np.ndarray, regions: np.ndarray, no_data: float) -> np.ndarray:
+    out, padded = np.empty(regions.shape, table.dtype), np.append(table.dtype.type(no_data), table)
+    pixels, values = regions.reshape(-1), out.reshape(-1)
+    spans = [slice(*span) for span in backend.spans(len(pixels), _GRAIN)]
+    backend.map(lambda span: _look_up(padded, pixels[span], values[span]), spans)
+    return out
 
 
 def borders(backend: Backend, regions: np.ndarray, values: np.ndarray, columns: np.ndarray) -> Borders:
@@ -84,6 +93,12 @@ def _measure(regions: np.ndarray, sizes: np.ndarray, firsts: np.ndarray) -> None
                 sizes[region] += p - start
                 firsts[region] = min(firsts[region], start)
             start = p
+
+
+@jit
+def _look_up(padded: np.ndarray, regions: np.ndarray, out: np.ndarray) -> None:
+    for p in range(len(regions)):
+        out[p] = padded[np.uint32(regions[p] + 1)]
 
 
 @jit

@@ -50,25 +50,47 @@ def _shrink_rows(image: np.ndarray, start: int, stop: int, out: np.ndarray) -> N
                 for x in range(width):
                     row[x] = given[x]
         return
+    n_taps = -(-full_width // width) + (full_width % width > 0)
+    places, shares = np.empty((n_taps, width), np.uint32), np.empty((n_taps, width))
+    for x in range(width):
+        for tap in range(n_taps):
+            source = x * full_width // width + tap
+            places[tap, x] = min(source, full_width - 1) * n_channels
+            shares[tap, x] = max(_overlap(source, x, full_width, width), 0)
     sums, areas = np.empty(full_width * n_channels), np.empty(full_width * n_channels)
-    firsts = np.arange(width + 1) * full_width // width
+    totals, whole_areas = np.empty(width), np.empty(width)
     for y in range(start, stop):
-        sums[:] = areas[:] = 0
-        for source in range(y * full_height // height, -(-(y + 1) * full_height // height)):
+        sums[:] = 0
+        has_holes = False
+        sources = range(y * full_height // height, -(-(y + 1) * full_height // height))
+        for source in sources:
             values, weight = image[source].reshape(-1), float(_overlap(source, y, full_height, height))
             for i in range(len(values)):
                 value = float(values[i])
                 sums[i] += weight * value if value == value else 0.0
-                areas[i] += weight if value == value else 0.0
-        for x in range(width):
-            for c in range(n_channels):
-                total = area = 0.0
-                for source in range(firsts[x], min(firsts[x + 1] + 1, full_width)):
-                    weight = float(_overlap(source, x, full_width, width))
-                    place = np.uint64(source * n_channels + c)
-                    total += weight * sums[place]
-                    area += weight * areas[place]
-                out[c, y, x] = total / area
+                has_holes |= value != value
+        if has_holes:
+            areas[:] = 0
+            for source in sources:
+                values, weight = image[source].reshape(-1), float(_overlap(source, y, full_height, height))
+                for i in range(len(values)):
+                    areas[i] += weight if values[i] == values[i] else 0.0
+        for c in range(n_channels):
+            _sum_across(sums[c:], places, shares, totals)
+            if has_holes:
+                _sum_across(areas[c:], places, shares, whole_areas)
+            row = out[c, y]
+            for x in range(width):
+                row[x] = totals[x] / (whole_areas[x] if has_holes else float(full_height * full_width))
+
+
+@jit
+def _sum_across(values: np.ndarray, places: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
+    out[:] = 0
+    for tap in range(len(places)):
+        own_places, own_shares = places[tap], shares[tap]
+        for x in range(len(out)):
+            out[x] += own_shares[x] * values[own_places[x]]
 
 
 @inline
@@ -102,8 +124,9 @@ def _refine_rows(
             out[start, x], contested[n_contested] = agreed[np.uint64(lefts[x] + 2)], x
             n_contested += out[start, x] == _SPLIT
         for y in range(start + 1, end):
+            row, first_row = out[y], out[start]
             for x in range(fine_width):
-                out[y, x] = out[start, x]
+                row[x] = first_row[x]
         for first in range(0, n_contested, _CHUNK):
             columns = contested[first : min(first + _CHUNK, n_contested)]
             _gather(labels, coarse, top, lefts[columns], voters, colours)

@@ -42,6 +42,10 @@ def measure(backend: CudaBackend, regions: Array, n_regions: int) -> tuple[Array
     return sizes, firsts
 
 
+def look_up(backend: CudaBackend, table: Array, regions: Array, no_data: float) -> Array:
+    return backend.xp.concatenate([table, backend.xp.full(1, no_data, table.dtype)]).take(regions)
+
+
 def borders(backend: CudaBackend, regions: Array, values: Array, columns: Array) -> Borders:
     xp = backend.xp
     (n_maps, height, width), n_regions = regions.shape, len(columns)

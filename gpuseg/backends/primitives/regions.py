@@ -39,6 +39,11 @@ def measure(backend: Backend, regions: Array, n_regions: int) -> tuple[Array, Ar
 
 
 @primitive
+def look_up(backend: Backend, table: Array, regions: Array, no_data: float) -> Array:
+    """Each pixel's entry in ``table`` by its int32 region, and ``no_data`` for region -1."""
+
+
+@primitive
 def borders(backend: Backend, regions: Array, values: Array, columns: Array) -> Borders:
     """The borders between the regions of (B * M, H, W) int32 maps, with their (B, 2, H, W) uint16 ``values`` summed.
 

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, on_gpu
-from gpuseg.backends.primitives.regions import borders
+from gpuseg.backends.primitives.regions import borders, look_up
 from gpuseg.consensus.atoms import find_atoms
 from gpuseg.consensus.canvas import Canvas, Shape, sample
-from gpuseg.consensus.connect import look_up
 from gpuseg.consensus.default.agreement import Agreement
 from gpuseg.consensus.default.scale import Scale
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuseg.backends import Array, Backend
+from gpuseg.backends.primitives.regions import look_up
 from gpuseg.backends.primitives.resample import shrink
 from gpuseg.consensus.atoms import find_atoms, pack_atoms
 from gpuseg.consensus.canvas import Canvas, Shape
-from gpuseg.consensus.connect import look_up
 from gpuseg.consensus.default.basins import likeliest_seeds
 from gpuseg.consensus.default.dendrogram import Dendrogram, Evidence, link_images
 from gpuseg.consensus.default.ensemble import build_ensemble
