@@ -27,17 +27,38 @@ def merge_regions(
 
     def run(task: int) -> None:
         image, member = divmod(task, n_members)
-        first, stop = int(starts[task]), int(starts[task + 1])
-        pixels = regions[image, member].reshape(-1)
-        counts, moments = np.zeros((stop - first, N_BINS), np.int32), np.zeros((stop - first, 3), np.int64)
-        _describe(pixels, first, bins[image].reshape(-1), lightness[image].reshape(-1), counts, moments)
-        edges = _list_edges(*touching, first, stop)
-        tables = np.full((limits.shape[2], stop - first + 1), -1, np.int32)
-        _agglomerate(counts, moments, edges, limits[image, member], floors[image, member], tables)
-        _paint(pixels, first, tables, stages[image, member].reshape(len(tables), -1))
+        pixels = (array.reshape(-1) for array in (regions[image, member], bins[image], lightness[image]))
+        stops = limits[image, member], floors[image, member]
+        out = stages[image, member].reshape(-1, height * width)
+        _merge_member(*pixels, *touching, starts[task], starts[task + 1], *stops, out)
 
     backend.map(run, range(n_images * n_members))
     return stages
+
+
+@jit
+def _merge_member(
+    pixels: np.ndarray,
+    bins: np.ndarray,
+    lightness: np.ndarray,
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    lengths: np.ndarray,
+    sums: np.ndarray,
+    first: int,
+    stop: int,
+    limits: np.ndarray,
+    floors: np.ndarray,
+    stages: np.ndarray,
+) -> None:
+    """One call for all the steps, since on small images threads would spend their time waiting for the GIL."""
+    counts, moments = np.zeros((stop - first, N_BINS), np.int32), np.zeros((stop - first, 3), np.int64)
+    _describe(pixels, first, bins, lightness, counts, moments)
+    tables = np.full((len(stages), stop - first + 1), -1, np.int32)
+    _agglomerate(
+        counts, moments, _list_edges(indptr, columns, lengths, sums, first, stop), limits, floors, tables
+    )
+    _paint(pixels, first, tables, stages)
 
 
 @jit
