@@ -22,7 +22,6 @@ from gpuseg.runs.plan import Entry, Plan, output_path
 from gpuseg.runs.record import Outcome, failure
 
 _ABANDONED_SECONDS = 24 * 3600
-_BLOCK_BYTES = 120 << 10
 
 
 class Task(NamedTuple):
@@ -50,11 +49,8 @@ def state_of(source: str) -> str:
 
 def digest_of(path: str) -> str:
     """A digest of a file's contents."""
-    digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
-        while block := file.read(_BLOCK_BYTES):  # hashlib.file_digest clears a buffer larger than most files.
-            digest.update(block)
-    return digest.hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def stamp_of(kind: str, recipe: str, digest: str, state: str) -> str:
