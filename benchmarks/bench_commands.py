@@ -19,8 +19,9 @@ import numpy as np
 from PIL import Image
 
 import gpuseg
-from benchmarks.commands import can_train, command_line, device_flags, run_process, scribbles_on
+from benchmarks.commands import command_line, device_flags, run_process, scribbles_on
 from benchmarks.harness import KINDS, SIZES, Suite, make_image
+from benchmarks.stack_model import can_train
 
 _FOLDER_SIZES = {"small": 100, "usual": 8, "large": 2}
 _FOREST = "scikit-image + forest"

@@ -20,7 +20,6 @@ from PIL import Image
 import gpuseg
 from benchmarks.commands import (
     CHECKOUT,
-    can_train,
     command_line,
     device_flags,
     peak_megabytes,
@@ -29,6 +28,7 @@ from benchmarks.commands import (
     training_pair,
 )
 from benchmarks.harness import Suite, make_image
+from benchmarks.stack_model import can_train
 
 
 def throughput(suite: Suite, folder: Path) -> None:

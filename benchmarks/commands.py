@@ -57,10 +57,6 @@ def photographs(suite: Suite, folder: Path, count: int) -> list[Path]:
     return paths
 
 
-def can_train(suite: Suite) -> bool:
-    return all([suite.peer("lightgbm"), suite.peer("xgboost")])
-
-
 def scribbles_on(image: np.ndarray) -> np.ndarray:
     """A few lines across an image, in three classes of brightness; 0 elsewhere."""
     mask, rows = np.zeros(image.shape[:2], np.uint8), slice(10, None, len(image) * 100 // 321)
