@@ -133,7 +133,7 @@ class PlainXgboost:
             margins = self.booster.inplace_predict(rows, predict_type="margin")
             best = margins.argmax(axis=1) if margins.ndim == 2 else (margins > 0).astype(np.int32)
             found = backend.to_device(self.found.classes)[best]
-            labels[block.box.slices] = backend.borrow(found).reshape(block.box.shape)
+            labels[block.box.slices] = backend.download(found).reshape(block.box.shape)
 
         with backend.active():
             self.found.extractor.visit(backend, Batch([image]), Box.whole(image.shape), classify)

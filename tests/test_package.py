@@ -1,9 +1,12 @@
 """The package as a whole: its layers, its start-up and its wheel."""
 
 import ast
+import functools
+import re
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -11,34 +14,88 @@ import pytest
 import gpuseg
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {
-    "backends": 0,
-    "ops": 1,
-    "metrics": 2,
-    "files": 3,
-    "consensus": 3,
-    "classifier": 3,
-    "runs": 4,
-    "cli": 5,
+LAYERS = [
+    ["backends"],
+    ["core"],
+    ["execute"],
+    ["ops"],
+    ["metrics", "regions", "features"],
+    ["files", "consensus", "classifier"],
+    ["objects", "live"],
+    ["runs", "check"],
+    ["cli", "napari"],
+]
+RANKS = {package: rank for rank, packages in enumerate(LAYERS) for package in packages}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted((ROOT / "gpuseg").rglob("*.py"))
 }
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+@functools.cache
+def imported_by(module):
+    """The modules that it imports, in functions too. ``from a import b`` is of ``a.b`` where that is a module."""
+    found = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            found.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            found.update(name if name in MODULES else node.module for name in inner)
+    return found
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    for path in (ROOT / "gpuseg" / layer).rglob("*.py"):
-        for name in imported_by(path):
-            if name[0] == "gpuseg" and name[1:] and name[1] in LAYERS and name[1] != layer:
-                assert LAYERS[name[1]] < LAYERS[layer], f"{path} imports {'.'.join(name)}"
-            assert name[0] != "numba" or path.parent.name == "cpu", f"{path} imports Numba"
-            assert name[0] not in ("cupy", "cupyx") or path.parent.name == "cuda", f"{path} imports CuPy"
+def package_of(module):
+    return module.split(".")[1] if module.startswith("gpuseg.") else None
+
+
+def test_every_package_has_a_layer():
+    assert {package_of(module) for module in MODULES} <= {*RANKS, None, "__main__"}
+
+
+def test_imports_run_down_the_layers():
+    upward = [
+        f"{module} imports {other}"
+        for module in MODULES
+        for other in imported_by(module)
+        if (own := package_of(module)) in RANKS
+        and (theirs := package_of(other)) not in (None, own)
+        and RANKS[theirs] >= RANKS[own]
+    ]
+    assert upward == []
+
+
+@pytest.mark.xfail(reason="some packages still have a circle, or ask for their device")
+@pytest.mark.parametrize("package", RANKS)
+def test_no_modules_import_each_other_in_a_circle(package):
+    graph = {module: imported_by(module) for module in MODULES if package_of(module) == package}
+    assert set(TopologicalSorter(graph).static_order()) >= set(graph)
+
+
+def test_the_backends_and_their_contracts_do_not_import_each_other():
+    devices = ("gpuseg.backends.cpu", "gpuseg.backends.cuda")
+    for module in MODULES:
+        if module.startswith((*devices, "gpuseg.backends.primitives")):
+            foreign = tuple(device for device in devices if not module.startswith(device))
+            assert [other for other in imported_by(module) if other.startswith(foreign)] == [], module
+
+
+def test_device_libraries_are_imported_by_the_backends_alone():
+    for module in MODULES:
+        libraries = {other.partition(".")[0] for other in imported_by(module)}
+        if "numba" in libraries:
+            assert module.startswith(("gpuseg.backends.cpu", "gpuseg.backends.jit"))
+        if libraries & {"cupy", "cupyx"}:
+            assert module.startswith("gpuseg.backends.cuda")
+
+
+@pytest.mark.xfail(reason="some packages still have a circle, or ask for their device")
+@pytest.mark.parametrize("package", [package for package in RANKS if package != "backends"])
+def test_algorithms_do_not_know_their_device(package):
+    for module in MODULES:
+        if package_of(module) == package:
+            assert not any(other.startswith("gpuseg.backends.cpu") for other in imported_by(module)), module
+            assert not re.search(r"backend\.kind|\bto_gpu\b", MODULES[module].read_text("utf-8")), module
 
 
 def test_importing_is_silent_and_loads_nothing_heavy():

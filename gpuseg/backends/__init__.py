@@ -15,7 +15,15 @@ Device: TypeAlias = str | Backend
 
 
 def resolve(device: Device = "auto", threads: int | None = None, *inputs: object) -> Backend:
-    """The backend for a call. Without a number in ``device``, CUDA ``inputs`` choose their own GPU."""
+    """The backend for a call, which delivers results where its ``inputs`` are.
+
+    Without a number in ``device``, CUDA ``inputs`` choose their own GPU.
+    """
+    backend = _open(device, threads, inputs)
+    return backend.for_inputs(*inputs) if inputs else backend
+
+
+def _open(device: Device, threads: int | None, inputs: tuple[object, ...]) -> Backend:
     if isinstance(device, Backend):
         return device
     if threads is None:

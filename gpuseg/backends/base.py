@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 import numpy as np
 
 from gpuseg.backends.cuda.interop import from_host
+from gpuseg.backends.grain import Grain
 from gpuseg.backends.threads import thread_map
 
 Array: TypeAlias = Any
@@ -20,7 +21,7 @@ R = TypeVar("R")
 
 
 def on_gpu(array: object) -> bool:
-    """Whether ``array`` is a CuPy array or another library's CUDA tensor."""
+    """Whether ``array`` is a CuPy array, another library's CUDA tensor, or a source that reads from one."""
     locate = getattr(array, "__dlpack_device__", None)
     return locate is not None and locate()[0] in (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
 
@@ -29,10 +30,16 @@ class Backend(ABC):
     """An array module, a way in and out of its memory, and a budget of host threads."""
 
     kind: Literal["cpu", "cuda"]
+    """Where its primitives are found. Algorithms ask ``grain`` instead."""
     name: str
     """The ``device=`` string that selects it: ``"cpu"`` or ``"cuda:0"``."""
     xp: Any
+    grain: Grain
     threads: int
+    memory: int | None = None
+    """The bytes that it was allotted, where other work shares the device."""
+    results_on_gpu: bool = False
+    """Where :meth:`deliver` puts results."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -47,15 +54,26 @@ class Backend(ABC):
         """An array of this backend in host memory. On a GPU this waits for the stream."""
 
     @abstractmethod
+    def _device_bytes(self) -> int:
+        """The memory that the device has free for work."""
+
     def free_bytes(self) -> int:
         """The memory that a batch or a tile may be sized against."""
+        return self._device_bytes() if self.memory is None else self.memory
 
     def active(self) -> AbstractContextManager[Any]:
         """A context in which this device is the calling thread's current one."""
         return nullcontext()
 
-    def lane(self) -> AbstractContextManager[Any]:
-        """As :meth:`active`, with a stream of its own, so that its work overlaps that of other threads."""
+    def count_streams(self) -> int:
+        """The jobs that are worth having under way at once."""
+        return self.threads
+
+    def new_stream(self) -> AbstractContextManager[Any]:
+        """A context for another thread, in which this device is current, on a stream of its own.
+
+        Its work comes after all that the calling thread has queued so far, and is done when the context ends.
+        """
         return nullcontext()
 
     def stack(self, arrays: Sequence[Array]) -> Array:
@@ -64,27 +82,33 @@ class Backend(ABC):
             return self.to_device(arrays[0])[None]
         return self.xp.stack([self.to_device(array) for array in arrays])
 
-    def borrow(self, array: Array) -> np.ndarray:
+    def download(self, array: Array) -> np.ndarray:
         """As :meth:`to_host` but quicker, in scarce page-locked memory: copy out what is to be kept."""
-        return self.borrow_all(array)[0]
+        return self.download_all(array)[0]
 
-    def borrow_all(self, *arrays: Array) -> list[np.ndarray]:
-        """:meth:`borrow` for each array, with one wait for them all."""
+    def download_all(self, *arrays: Array) -> list[np.ndarray]:
+        """:meth:`download` for each array, with one wait for them all."""
         return list(map(self.to_host, arrays))
 
-    def deliver_each(self, array: Array, to_gpu: bool, bounds: np.ndarray | None = None) -> list[Array]:
+    def for_inputs(self, *inputs: object) -> Self:
+        """The same device, delivering CuPy arrays if any of ``inputs`` is on a GPU, and else NumPy arrays."""
+        other = copy.copy(self)
+        other.results_on_gpu = any(map(on_gpu, inputs))
+        return other
+
+    def deliver(self, array: Array) -> Array:
+        """A result where the caller's input was, ready for the caller's stream."""
+        return from_host(array) if self.results_on_gpu else array
+
+    def deliver_each(self, array: Array, bounds: np.ndarray | None = None) -> list[Array]:
         """:meth:`deliver` for each item, or each span between ``bounds``; none keeps the others alive."""
         keys = range(len(array)) if bounds is None else [slice(*span) for span in pairwise(bounds.tolist())]
         if len(keys) == 1:
-            return [self.deliver(array[keys[0]], to_gpu)]
-        whole = self.deliver(array, to_gpu) if to_gpu else self.borrow(array)
+            return [self.deliver(array[keys[0]])]
+        if self.results_on_gpu:
+            return [self.deliver(array[key].copy()) for key in keys]
+        whole = self.download(array)
         return [whole[key].copy() for key in keys]
-
-    def deliver(self, array: Array, to_gpu: bool) -> Array:
-        """A result where the caller's input was: a CuPy array if ``to_gpu``, else a NumPy array."""
-        if not to_gpu:
-            return self.to_host(array)
-        return array if self.kind == "cuda" else from_host(array)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """``function`` of each item, in order, on up to ``threads`` host threads."""
@@ -97,7 +121,7 @@ class Backend(ABC):
         caller's stream.
         """
         items = list(items)
-        n_workers = max(min(self.threads, len(items)), 1) if self.kind == "cpu" else 1
+        n_workers = 1 if self.grain.has_own_memory else max(min(self.threads, len(items)), 1)
         worker = self.with_threads(self.threads // n_workers)
         return thread_map(lambda item: function(worker, item), items, n_workers)
 
@@ -105,6 +129,12 @@ class Backend(ABC):
         """The same device, with another budget of host threads."""
         other = copy.copy(self)
         other.threads = threads
+        return other
+
+    def with_memory(self, n_bytes: int) -> Self:
+        """The same device, with this much of its memory to size work against."""
+        other = copy.copy(self)
+        other.memory = n_bytes
         return other
 
     def spans(self, length: int, grain: int = 1) -> list[tuple[int, int]]:

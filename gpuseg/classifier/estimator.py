@@ -12,7 +12,7 @@ from gpuseg.classifier.model import LEARNERS, Evaluator, Model
 from gpuseg.classifier.prediction import OUTPUTS, Outputs, Predictor
 from gpuseg.classifier.presets import PRESETS
 from gpuseg.classifier.storage import load_model, save_model
-from gpuseg.ops.arguments import as_image, ignored_values, whole_number
+from gpuseg.core.arguments import as_image, ignored_values, whole_number
 
 _PARAMETERS = ("ignore", "preset", "tune", "random_state", "device", "threads")
 
@@ -183,7 +183,7 @@ class PixelClassifier:
             raise TypeError(
                 f"source is a {type(source).__name__}; pass something with shape, dtype and slicing"
             )
-        as_image(np.broadcast_to(np.zeros((), source.dtype), source.shape), name="source")
+        as_image(np.broadcast_to(np.zeros((), source.dtype), source.shape), -1, "source")
         return self._predictor(learner, outputs, source).tiles(source, whole_number(tile, "tile", 1))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.classifier.boxes import Box
-from gpuseg.ops.arguments import as_array
+from gpuseg.core.arguments import as_array
 
 BYTE_STEPS = (1.0, 257.0, 1 / 255)
 """8-bit pictures are commonly stored as multiples of these."""

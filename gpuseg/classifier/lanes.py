@@ -27,7 +27,7 @@ def in_lanes(backend: Backend, function: Callable[[Backend, T], R], items: Seque
     worker = backend.with_threads(1)
 
     def run(item: T) -> R:
-        with worker.lane():
+        with worker.new_stream():
             return function(worker, item)
 
     return backend.with_threads(n_lanes).map(run, items)

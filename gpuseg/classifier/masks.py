@@ -9,7 +9,7 @@ import numpy as np
 from gpuseg.backends import Array, on_gpu
 from gpuseg.classifier.boxes import Box
 from gpuseg.classifier.model import MAX_CLASSES
-from gpuseg.ops.arguments import as_array
+from gpuseg.core.arguments import as_array
 
 UNLABELLED = -1
 _LARGEST = 2**31 - 1

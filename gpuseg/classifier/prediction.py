@@ -135,7 +135,7 @@ class Predictor(NamedTuple):
             if backend.kind == "cuda" and not to_gpu:
                 for target in targets:
                     target.fill(0)  # Takes the page faults while the GPU is still at work.
-                values = backend.borrow_all(*map(backend.xp.ascontiguousarray, values))
+                values = backend.download_all(*map(backend.xp.ascontiguousarray, values))
             for target, part in zip(targets, chain(*values), strict=True):
                 target[...] = part
 
@@ -150,7 +150,8 @@ class Predictor(NamedTuple):
         in_lanes(backend, visit, list(pieces))
         if to_gpu:
             return [
-                {name: backend.deliver(array, True) for name, array in result.items()} for result in results
+                {name: backend.for_inputs(batch.images[0]).deliver(array) for name, array in result.items()}
+                for result in results
             ]
         return results
 

@@ -18,8 +18,8 @@ from gpuseg.classifier.forms import BYTE_STEPS, Form
 from gpuseg.classifier.model import LEARNERS, MAX_CLASSES, Model, Stack
 from gpuseg.classifier.planes import Scaling
 from gpuseg.classifier.report import format_report
-from gpuseg.ops.arguments import MAX_CHANNELS
-from gpuseg.ops.atomic import replacing
+from gpuseg.core.atomic import replacing
+from gpuseg.core.axes import MAX_CHANNELS
 
 FORMAT = "gpuseg-model"
 VERSION = 1

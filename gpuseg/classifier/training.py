@@ -16,7 +16,7 @@ from gpuseg.classifier.presets import PRESETS
 from gpuseg.classifier.report import make_report
 from gpuseg.classifier.sampling import survey
 from gpuseg.classifier.stacking import train_stack
-from gpuseg.ops.arguments import as_image
+from gpuseg.core.arguments import as_image
 
 _WHITE = 0xFFFFFF
 _SCRIBBLES = 0.25  # Masks that label less of their images than this are taken for scribbles.

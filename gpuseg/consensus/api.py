@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.backends import Array, Device, on_gpu, resolve
+from gpuseg.backends import Array, Device, resolve
 from gpuseg.consensus import paper
-from gpuseg.consensus.batch import segment_batch
+from gpuseg.consensus.batch import segment_batch, segment_stream
 from gpuseg.consensus.canvas import Canvas
 from gpuseg.consensus.connect import renumber
 from gpuseg.consensus.default.preset import DefaultPreset
@@ -18,9 +18,9 @@ from gpuseg.consensus.members import as_votes, dense_members, find_strays
 from gpuseg.consensus.parts import WHOLE_UP_TO, fuse_parts
 from gpuseg.consensus.preset import Preset
 from gpuseg.consensus.result import Hierarchy, Segmentation
-from gpuseg.consensus.stream import segment_stream
 from gpuseg.consensus.walk import BETA
-from gpuseg.ops.arguments import as_image, real_number, whole_number
+from gpuseg.core.arguments import as_image, real_number, whole_number
+from gpuseg.core.axes import ChannelAxis
 from gpuseg.ops.coassociation import MAX_MEMBERS, as_members
 from gpuseg.ops.felzenszwalb import check_grid, segment_grid
 from gpuseg.ops.planes import as_samples, check_pixels
@@ -36,7 +36,7 @@ def segment(
     preset: str = "default",
     n_regions: int | None = None,
     min_size: int | None = None,
-    channel_axis: int | None = -1,
+    channel_axis: ChannelAxis = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> Segmentation:
@@ -83,7 +83,7 @@ def segment_many(
     preset: str = "default",
     n_regions: int | None = None,
     min_size: int | None = None,
-    channel_axis: int | None = -1,
+    channel_axis: ChannelAxis = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> Iterator[Segmentation]:
@@ -118,7 +118,7 @@ def ensemble(
     scales: Sequence[float] = paper.SCALES,
     min_size: int = paper.MIN_SIZE,
     *,
-    channel_axis: int | None = -1,
+    channel_axis: ChannelAxis = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> Array:
@@ -152,7 +152,7 @@ def ensemble(
     backend = resolve(device, threads, image)
     with backend.active():
         planes = paper.in_byte_range(backend, as_samples(backend, backend.stack([image])), image.shape[:2])
-        return backend.deliver(segment_grid(backend, planes, *grid)[0][0], on_gpu(image))
+        return backend.deliver(segment_grid(backend, planes, *grid)[0][0])
 
 
 def fuse(
@@ -198,7 +198,7 @@ def fuse(
     n_regions = None if n_regions is None else whole_number(n_regions, "n_regions", 1, members[0].size)
     if level not in ("atoms", "pixels"):
         raise ValueError(f"level is {level!r}; pass 'atoms' or 'pixels'")
-    backend, to_gpu = resolve(device, threads, *members), on_gpu(members[0])
+    backend = resolve(device, threads, *members)
     with backend.active():
         dense, n_labels = dense_members(backend, [members[i] for i in np.flatnonzero(votes)], mask)
         votes = votes[votes > 0]
@@ -207,12 +207,12 @@ def fuse(
         rules = Rules(votes, beta, per_pixel=level == "pixels", may_iterate=True)
         fused: Hierarchy
         if min(np.median(n_labels), n_regions or np.inf) > WHOLE_UP_TO:
-            working, fused = fuse_parts(backend, dense, n_labels, rules, n_regions, to_gpu)
+            working, fused = fuse_parts(backend, dense, n_labels, rules, n_regions)
         else:
-            working, (fused,) = fuse_batch(backend, dense[None], n_labels[None], rules, n_regions, to_gpu)
+            working, (fused,) = fuse_batch(backend, dense[None], n_labels[None], rules, n_regions)
         labels, (n_found,) = renumber(backend, working)
         canvas = partial(Canvas, backend, labels.shape[1:])
-        return Segmentation(backend.deliver(labels[0], to_gpu), n_found, fused, backend, canvas)
+        return Segmentation(backend.deliver(labels[0]), n_found, fused, backend, canvas)
 
 
 def _is_one_image(images: Any) -> bool:

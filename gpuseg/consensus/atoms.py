@@ -41,12 +41,12 @@ def find_atoms(backend: Backend, maps: Array, votes: np.ndarray, per_pixel: bool
     return Atoms(regions, starts, owners, sizes, signatures, votes, counts)
 
 
-def pack_atoms(backend: Backend, atoms: Atoms, to_gpu: bool) -> list[tuple[Array, Array]]:
+def pack_atoms(backend: Backend, atoms: Atoms) -> list[tuple[Array, Array]]:
     """Each image's (H, W) atoms, from 1 with 0 for no data, and their (n_atoms, N) labels, in narrow types."""
     offsets = backend.to_device(atoms.starts[:-1] - 1, np.int32)[:, None, None]
     narrow = np.min_scalar_type(np.diff(atoms.starts).max())
     numbers = backend.xp.maximum(atoms.regions - offsets, 0).astype(narrow)
     top = int(atoms.signatures.max()) if atoms.starts[-1] else 0
     labels = atoms.signatures.T.astype(np.min_scalar_type(top), order="C")
-    parts = backend.deliver_each(numbers, to_gpu), backend.deliver_each(labels, to_gpu, atoms.starts)
+    parts = backend.deliver_each(numbers), backend.deliver_each(labels, atoms.starts)
     return list(zip(*parts, strict=True))

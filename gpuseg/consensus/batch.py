@@ -1,7 +1,7 @@
 """Taking one batch of images through a preset, from upload to results."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -11,21 +11,30 @@ from gpuseg.backends import Array, Backend, on_gpu
 from gpuseg.consensus.canvas import Canvas
 from gpuseg.consensus.preset import Preset
 from gpuseg.consensus.result import Segmentation
+from gpuseg.execute.batches import Demand, run_batches
+
+
+def segment_stream(backend: Backend, preset: Preset, images: Iterable[Array]) -> Iterator[Segmentation]:
+    """The result of each (H, W, C) image, lazily and in order."""
+
+    def copy(image: Array) -> Array:
+        with backend.active():  # CuPy copies to the current device.
+            return image.copy()
+
+    def demand(image: Array) -> Demand:
+        n_channels = image.shape[2]
+        shape = preset.working_shape(image.shape[:2])
+        return Demand((on_gpu(image), n_channels), shape, preset.bytes_per_pixel(n_channels), image.size)
+
+    def work(worker: Backend, batch: list[Array]) -> list[Segmentation]:
+        return segment_batch(worker.for_inputs(batch[0]), preset, batch)
+
+    # Copies, since their source may use its buffer again.
+    return run_batches(backend, work, map(copy, images), demand, window_images=backend.grain.batch_images)
 
 
 def segment_batch(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[Segmentation]:
     """Segment (H, W, C) images with one number of channels. The results keep ``images``, which must not change."""
-    try:
-        return _segment(backend, preset, images)
-    except MemoryError:
-        if len(images) == 1:
-            raise
-    half = len(images) // 2
-    return segment_batch(backend, preset, images[:half]) + segment_batch(backend, preset, images[half:])
-
-
-def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[Segmentation]:
-    to_gpu = on_gpu(images[0])
     alike = defaultdict(list)
     for i, image in enumerate(images):
         alike[image.shape, image.dtype].append(i)
@@ -37,13 +46,13 @@ def _segment(backend: Backend, preset: Preset, images: Sequence[Array]) -> list[
     bounds = np.cumsum([0, *map(len, parts)]).tolist()
     planes = parts[0] if len(parts) == 1 else _padded(backend, parts, bounds)
     order = [i for members in alike.values() for i in members]
-    working, states = preset.run(backend, planes, [images[i].shape[:2] for i in order], to_gpu)
+    working, states = preset.run(backend, planes, [images[i].shape[:2] for i in order])
 
     results = {}
     for start, stop in pairwise(bounds):
         canvas = canvases.pop(0)
         keep_image = preset.needs_image_again and canvas.samples is not None
-        finished = preset.finish(canvas, working[start:stop], states[start:stop], to_gpu)
+        finished = preset.finish(canvas, working[start:stop], states[start:stop])
         for i, outcome in zip(order[start:stop], finished, strict=True):
             kept = images[i] if keep_image else None
             redraw = partial(_canvas_again, backend, preset, images[i].shape, kept)

@@ -13,7 +13,7 @@ def reduce_each(batch: Array, method: str) -> Array:
 
 def extremes(backend: Backend, batch: Array) -> np.ndarray:
     """(2, B) float64 on the host, NaN for an item that holds one."""
-    return np.array(backend.borrow_all(reduce_each(batch, "min"), reduce_each(batch, "max")), float)
+    return np.array(backend.download_all(reduce_each(batch, "min"), reduce_each(batch, "max")), float)
 
 
 def extremes_of_data(backend: Backend, batch: Array) -> np.ndarray:
@@ -22,11 +22,11 @@ def extremes_of_data(backend: Backend, batch: Array) -> np.ndarray:
     missing, infinity = xp.isnan(batch), np.float16("inf")
     lowest = reduce_each(xp.where(missing, infinity, batch), "min")
     highest = reduce_each(xp.where(missing, -infinity, batch), "max")
-    low, high = np.array(backend.borrow_all(lowest, highest), float)
+    low, high = np.array(backend.download_all(lowest, highest), float)
     return np.where(low <= high, [low, high], 0)
 
 
 def sample_pixels(backend: Backend, images: Array, count: int) -> np.ndarray:
     """(B, H, W, C) -> (B, n, C) on the host: up to ``count`` evenly spread pixels of each image."""
     pixels = images.reshape(len(images), -1, images.shape[3])
-    return backend.borrow(pixels[:, :: pixels.shape[1] // count + 1])
+    return backend.download(pixels[:, :: pixels.shape[1] // count + 1])

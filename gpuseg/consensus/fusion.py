@@ -75,12 +75,12 @@ class Fused:
 
 
 def fuse_batch(
-    backend: Backend, maps: Array, n_labels: np.ndarray, rules: Rules, n_regions: int | None, to_gpu: bool
+    backend: Backend, maps: Array, n_labels: np.ndarray, rules: Rules, n_regions: int | None
 ) -> tuple[Array, list[Fused]]:
     """Fuse (B, N, H, W) members, whose ids run from 0 to the (B, N) ``n_labels`` and are -1 for no data.
 
     Returns (B, H, W) int32 labels with ids from 0 that may have gaps, and each image's state, which lives on
-    the GPU only if ``to_gpu``.
+    the GPU only if the results do.
     """
     xp = backend.xp
     n_images = len(maps)
@@ -102,7 +102,7 @@ def fuse_batch(
         cut = cuts[backend.to_device(best)[atoms.owners], xp.arange(len(atoms.owners))]
         labels = look_up(backend, cut.astype(np.int32), atoms.regions, -1)
 
-    packed = pack_atoms(backend, atoms, to_gpu)
+    packed = pack_atoms(backend, atoms)
     states = zip(packed, n_groups.tolist(), n_seeds.tolist(), anmi.tolist(), strict=True)
     return labels, [Fused(rules, *own, k, most, score) for own, k, most, score in states]
 

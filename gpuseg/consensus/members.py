@@ -10,7 +10,7 @@ from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.coassociation import MAX_VOTES
 from gpuseg.backends.primitives.regions import measure
 from gpuseg.consensus.extremes import extremes
-from gpuseg.ops.arguments import as_array
+from gpuseg.core.arguments import as_array
 from gpuseg.ops.coassociation import int32_ids, member_batches
 
 _N_DISTANCES = 6
@@ -91,7 +91,7 @@ def find_strays(backend: Backend, maps: Array, votes: np.ndarray) -> np.ndarray:
         return none
     pixels, inside = _random_pairs(height, width)
     labels = maps.reshape(n_members, -1).take(backend.to_device(pixels), axis=1)
-    same, have_data = backend.borrow_all(labels[:, 0] == labels[:, 1], labels[0] >= 0)
+    same, have_data = backend.download_all(labels[:, 0] == labels[:, 1], labels[0] >= 0)
     usable = inside & have_data.all(axis=0)
     together = same & usable
     agreement = _mean_correlations(together, usable.sum(axis=1))

@@ -30,14 +30,12 @@ class PaperPreset(Preset):
     def prepare(self, backend: Backend, samples: Array, shape: Shape) -> Array:
         return in_byte_range(backend, samples, shape)
 
-    def run(
-        self, backend: Backend, planes: Array, shapes: Sequence[Shape], to_gpu: bool
-    ) -> tuple[Array, list[Fused]]:
+    def run(self, backend: Backend, planes: Array, shapes: Sequence[Shape]) -> tuple[Array, list[Fused]]:
         shrinkage = np.array([math.prod(self.working_shape(shape)) / math.prod(shape) for shape in shapes])
         min_sizes = MIN_SIZE if self.min_size is None else np.ceil(self.min_size * shrinkage)
         maps, n_labels = segment_grid(backend, planes, SIGMAS, SCALES, min_sizes)
         rules = Rules(np.ones(maps.shape[1], np.uint16))
-        return fuse_batch(backend, maps, backend.to_host(n_labels), rules, self.n_regions, to_gpu)
+        return fuse_batch(backend, maps, backend.to_host(n_labels), rules, self.n_regions)
 
 
 def in_byte_range(backend: Backend, samples: Array, shape: Shape) -> Array:

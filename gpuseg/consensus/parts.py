@@ -70,7 +70,7 @@ class FusedParts:
 
 
 def fuse_parts(
-    backend: Backend, maps: Array, n_labels: np.ndarray, rules: Rules, n_regions: int | None, to_gpu: bool
+    backend: Backend, maps: Array, n_labels: np.ndarray, rules: Rules, n_regions: int | None
 ) -> tuple[Array, FusedParts]:
     """As ``fuse_batch`` for one image's (N, H, W) members; returns (1, H, W) ids and the state."""
     typical = int(np.argsort(n_labels, kind="stable")[len(n_labels) // 2])
@@ -79,11 +79,11 @@ def fuse_parts(
     for i, box in enumerate(boxes):
         inside = part_map[box] == i
         members, counts = dense_members(backend, [member[box] for member in maps], inside)
-        ids, (fused,) = fuse_batch(backend, members[None], counts[None], rules, None, to_gpu)
+        ids, (fused,) = fuse_batch(backend, members[None], counts[None], rules, None)
         labels[0][box] += (ids[0] + (n_ids + 1)) * inside
         parts.append(Part(box, fused))
         n_ids += fused.max_regions
-    apart = backend.deliver(disagreement(backend, maps[None], rules.votes), to_gpu)
+    apart = backend.deliver(disagreement(backend, maps[None], rules.votes))
     if n_regions is not None:
         labels = FusedParts(parts, 0, apart).cut(Canvas(backend, part_map.shape), min(n_regions, n_ids)) - 1
     has_data = part_map >= 0

@@ -38,18 +38,16 @@ class Preset(ABC):
         """(B, H, W, C) images from ``as_samples`` -> (B, C, h, w) float32 planes, NaN for no data."""
 
     @abstractmethod
-    def run(
-        self, backend: Backend, planes: Array, shapes: Sequence[Shape], to_gpu: bool
-    ) -> tuple[Array, Sequence[Any]]:
+    def run(self, backend: Backend, planes: Array, shapes: Sequence[Shape]) -> tuple[Array, Sequence[Any]]:
         """Segment prepared planes of images whose own sizes are ``shapes``.
 
         Smaller images are padded with NaN on the right and below, which must not change their answer. Returns
-        (B, h, w) int32 ids from 0, with -1 for no data, and states that live on the GPU only if ``to_gpu``.
+        (B, h, w) int32 ids from 0, with -1 for no data, and states that live on the GPU only if the results do.
         """
 
     def finish(
-        self, canvas: Canvas, working: Array, states: Sequence[Any], to_gpu: bool
+        self, canvas: Canvas, working: Array, states: Sequence[Any]
     ) -> Sequence[tuple[Array, int, Hierarchy]]:
         """From what ``run`` gave for the images on ``canvas``: the labels of each, their number and its hierarchy."""
         labels, counts = renumber(canvas.backend, canvas.enlarged(working))
-        return list(zip(canvas.backend.deliver_each(labels, to_gpu), counts, states, strict=True))
+        return list(zip(canvas.backend.deliver_each(labels), counts, states, strict=True))

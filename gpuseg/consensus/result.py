@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
 
-from gpuseg.backends import Array, Backend, on_gpu
+from gpuseg.backends import Array, Backend
 from gpuseg.consensus.canvas import Canvas
-from gpuseg.ops.arguments import whole_number
+from gpuseg.core.arguments import whole_number
 
 
 class Hierarchy(Protocol):
@@ -80,4 +80,4 @@ class Segmentation:
 
     def _draw(self, answer: Callable[[Canvas], Array]) -> Array:
         with self._backend.active():
-            return self._backend.deliver(answer(self._canvas())[0], on_gpu(self.labels))
+            return self._backend.for_inputs(self.labels).deliver(answer(self._canvas())[0])

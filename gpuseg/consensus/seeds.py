@@ -29,7 +29,7 @@ def choose_seeds(backend: Backend, atoms: Atoms, wanted: np.ndarray) -> Seeds:
 
     # Cells are told apart by a random 64-bit sum over their labels; a collision has odds of about n^2 / 2^64.
     factors = backend.to_device(_hash_factors(len(atoms.signatures)))
-    keys, atom_sizes = backend.borrow_all((atoms.signatures * factors[:, None]).sum(axis=0), atoms.sizes)
+    keys, atom_sizes = backend.download_all((atoms.signatures * factors[:, None]).sum(axis=0), atoms.sizes)
     of_atom = np.empty(len(keys), np.int32)
     first_atoms, sizes = np.zeros((2, len(wanted), min(wanted.max(), len(keys))), np.int64)
     for i, (start, stop) in enumerate(pairwise(atoms.starts.tolist())):

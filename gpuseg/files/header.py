@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.ops.arguments import MAX_CHANNELS
+from gpuseg.core.axes import MAX_CHANNELS
 
 MAX_PIXELS = 1 << 29
 """Pixels that are decoded at once."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuseg.core.atomic import replacing
 from gpuseg.files.finding import EXTRAS, TIFF_SUFFIXES
 from gpuseg.files.header import MAX_PIXELS, Header
 from gpuseg.files.label_codes import LabelCode, class_code, region_code
@@ -16,7 +17,6 @@ from gpuseg.files.legend import Legend
 from gpuseg.files.raster import PathLike
 from gpuseg.files.sinks import Meaning, PngSink, TiffSink
 from gpuseg.files.stamps import note_text, record_size
-from gpuseg.ops.atomic import replacing
 
 
 def output_suffix(kind: str, input_path: PathLike) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Device
+from gpuseg.core.arguments import ignored_values
 from gpuseg.metrics.contingency import Ignore, tabulate
-from gpuseg.ops.arguments import ignored_values
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, resolve
-from gpuseg.ops.arguments import as_array, ignored_values
+from gpuseg.core.arguments import as_array, ignored_values
 
 Ignore: TypeAlias = int | Iterable[int] | None
 
-_PIECE = {"cpu": 1 << 18, "cuda": 1 << 26}  # Pixels counted at once; on the CPU a piece stays in the cache.
 _SMALL_TABLE = 1 << 15  # Below this many cells, one copy to the host is cheaper than a score's launches.
 _SHORT_RUN = 5  # Runs that are shorter on average cost more to find than they save.
-_FEW_PIXELS = {"cpu": 1 << 13, "cuda": 1 << 20}  # So do any runs among fewer pixels than this.
 _FEW_CELLS = 4096
 
 
@@ -40,7 +38,7 @@ class Table(NamedTuple):
         )
 
     def on_host(self, backend: Backend) -> "Table":
-        return self if self.xp is np else Table(np, *backend.borrow_all(*self[1:]))
+        return self if self.xp is np else Table(np, *backend.download_all(*self[1:]))
 
 
 def tabulate(
@@ -109,7 +107,8 @@ def _flat_ids(backend: Backend, array: Array, kept: Array | None, name: str) -> 
 
 
 def _table(backend: Backend, first: Array, second: Array) -> Table:
-    xp, step = backend.xp, _PIECE[backend.kind]
+    xp = backend.xp
+    step = 2 * backend.grain.sweep_pixels
 
     def count(worker: Backend, start: int) -> Table:
         return _count(worker, *_runs(worker, first[start : start + step], second[start : start + step]))
@@ -124,7 +123,7 @@ def _table(backend: Backend, first: Array, second: Array) -> Table:
 
 def _runs(backend: Backend, first: Array, second: Array) -> tuple[Array, Array, Array | None]:
     """One weighted entry for each run of pixels on which both maps are constant, unless runs are short."""
-    if first.size < _FEW_PIXELS[backend.kind]:
+    if first.size < backend.grain.few_pixels:
         return first, second, None
     xp = backend.xp
     edges = _edges(xp, first)
@@ -147,7 +146,7 @@ def _edges(xp: Any, values: Array) -> Array:
 def _count(backend: Backend, first: Array, second: Array, weights: Array | None) -> Table:
     """The distinct pairs of ids, and the total weight of each."""
     xp = backend.xp
-    extremes = list(map(int, backend.borrow_all(first.min(), first.max(), second.min(), second.max())))
+    extremes = list(map(int, backend.download_all(first.min(), first.max(), second.min(), second.max())))
     first, first_origin, label_ids = _codes(xp, first, *extremes[:2])
     second, second_origin, truth_ids = _codes(xp, second, *extremes[2:])
     width, n_cells = len(truth_ids), len(label_ids) * len(truth_ids)

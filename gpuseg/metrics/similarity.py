@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, resolve
+from gpuseg.core.arguments import as_image, real_number, whole_number
 from gpuseg.metrics.contingency import as_mask
-from gpuseg.ops.arguments import as_image, real_number, whole_number
 
-_BAND_VALUES = {"cpu": 1 << 15, "cuda": 1 << 24}  # On the CPU, a band's temporaries stay in the cache.
 _ROUNDING = 2e-15  # Of a difference between two sums over a window.
 
 
@@ -103,7 +102,7 @@ class _Pair:
     """Two images on one backend, summed over in bands of rows."""
 
     def __init__(self, labels: Any, truth: Any, mask: Any, device: Device, threads: int | None) -> None:
-        x, y = as_image(labels, name="labels"), as_image(truth, name="truth")
+        x, y = as_image(labels, -1, "labels"), as_image(truth, -1, "truth")
         if x.shape != y.shape:
             raise ValueError(f"truth has shape {y.shape} but labels has {x.shape}; pass arrays of one shape")
         mask = as_mask(mask, x.shape[:2])
@@ -120,13 +119,13 @@ class _Pair:
     def first_values(self) -> tuple[float, float]:
         with self.backend.active():
             row, column = divmod(0 if self.mask is None else int(self.mask.argmax()), self.x.shape[1])
-            x, y = self.backend.borrow_all(self.x[row, column, :1], self.y[row, column, :1])
+            x, y = self.backend.download_all(self.x[row, column, :1], self.y[row, column, :1])
             return float(x[0]), float(y[0])
 
     def value_range(self) -> float:
         with self.backend.active():
             x, y = (array if self.mask is None else array[self.mask] for array in (self.x, self.y))
-            extremes = list(map(float, self.backend.borrow_all(x.min(), x.max(), y.min(), y.max())))
+            extremes = list(map(float, self.backend.download_all(x.min(), x.max(), y.min(), y.max())))
             return max(extremes) - min(extremes)
 
     def pixel_sums(self, terms: Callable[[Array, Array], list[Array]]) -> list[float]:
@@ -162,11 +161,11 @@ class _Pair:
 
     def _totals(self, band: Callable[[int, int], list[Array]], n_rows: int, least: int) -> list[float]:
         """The totals of what ``band(top, bottom)`` gives: a count on the host, then sums on the device."""
-        step = max(least, _BAND_VALUES[self.backend.kind] // self.x[0].size)
+        step = max(least, self.backend.grain.sweep_pixels // 4 // self.x[0].size)
 
         def terms(worker: Backend, top: int) -> list[float]:
             count, *sums = band(top, min(top + step, n_rows))
-            return [count, *map(float, worker.borrow_all(*sums))]
+            return [count, *map(float, worker.download_all(*sums))]
 
         with self.backend.active():
             rows = self.backend.share(terms, range(0, n_rows, step))

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
+from gpuseg.backends import Array, Backend, Device, resolve
 from gpuseg.backends.primitives.canny import canny_ridges, canny_smooth, hysteresis
-from gpuseg.ops.arguments import real_number
+from gpuseg.core.arguments import real_number
 from gpuseg.ops.gaussian import gaussian_taps
 from gpuseg.ops.grey import as_grey, as_mask, check_border, full_scale, upload_unit_floats
 
@@ -87,7 +87,7 @@ def canny(
         else:
             with np.errstate(over="ignore"):
                 high = float(images.dtype.type(high))
-        return backend.deliver(_link(backend, strengths, low, high, None)[0], on_gpu(array))
+        return backend.deliver(_link(backend, strengths, low, high, None)[0])
 
 
 def local_edges(backend: Backend, images: Array, sigma: float, low: float, high: float, reach: int) -> Array:

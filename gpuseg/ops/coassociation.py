@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
+from gpuseg.backends import Array, Backend, Device, resolve
 from gpuseg.backends.primitives.coassociation import count_votes
-from gpuseg.ops.arguments import as_array
+from gpuseg.core.arguments import as_array
 from gpuseg.ops.planes import check_pixels
 
 MAX_MEMBERS = 4096
-_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**23}  # To stay in the cache, and to launch and wait seldom.
 
 
 def coassociation(maps: Any, *, device: Device = "auto", threads: int | None = None) -> Array:
@@ -45,7 +44,7 @@ def coassociation(maps: Any, *, device: Device = "auto", threads: int | None = N
             for batch in member_batches(backend, members):
                 stacked[batch] = int32_ids(backend, backend.stack(members[batch]))
         counts = count_votes(backend, stacked[None], np.ones(len(members), np.uint16))
-        return backend.deliver(counts[0].astype(np.int32), on_gpu(members[0]))
+        return backend.deliver(counts[0].astype(np.int32))
 
 
 def as_members(maps: Any) -> list[Array]:
@@ -74,7 +73,9 @@ def as_members(maps: Any) -> list[Array]:
 
 def member_batches(backend: Backend, members: Sequence[Array]) -> list[slice]:
     """Runs of members that can be stacked, and are few enough to be worked on together."""
-    batches, start, most = [], 0, max(1, _BATCH_PIXELS[backend.kind] // members[0].size)
+    most = max(1, backend.grain.sweep_pixels // members[0].size)
+    batches = []
+    start = 0
     for _, alike in groupby(members, lambda member: (type(member), member.dtype)):
         stop = start + len(list(alike))
         batches += [slice(first, min(first + most, stop)) for first in range(start, stop, most)]

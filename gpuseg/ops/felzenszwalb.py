@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
+from gpuseg.backends import Array, Backend, Device, resolve
 from gpuseg.backends.primitives.blur import blur
 from gpuseg.backends.primitives.felzenszwalb import partition
-from gpuseg.ops.arguments import as_image, real_number
+from gpuseg.core.arguments import as_image, real_number
+from gpuseg.core.axes import ChannelAxis
 from gpuseg.ops.gaussian import half_gaussian
 from gpuseg.ops.planes import check_pixels, upload_planes
 
@@ -20,7 +21,7 @@ def felzenszwalb(
     sigma: float = 0.8,
     min_size: int = 20,
     *,
-    channel_axis: int | None = -1,
+    channel_axis: ChannelAxis = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> Array:
@@ -67,7 +68,7 @@ def felzenszwalb(
         if white != 255:
             planes *= np.float32(255 / white)
         labels, _ = segment_grid(backend, planes, *grid)
-        return backend.deliver(labels[0, 0].astype(np.int64), on_gpu(image))
+        return backend.deliver(labels[0, 0].astype(np.int64))
 
 
 def check_grid(

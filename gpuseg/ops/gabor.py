@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
 from gpuseg.backends.primitives.gabor import gabor_magnitudes, gabor_response
-from gpuseg.ops.arguments import as_array, real_number
+from gpuseg.core.arguments import as_array, real_number
 from gpuseg.ops.gabor_kernels import Kernel, bandwidth_sigma, kernel_bank, kernel_terms
 from gpuseg.ops.grey import as_grey, check_border, upload_floats
 
@@ -77,7 +77,7 @@ def gabor(
     backend = resolve(device, threads, array)
     with backend.active():
         response = gabor_response(backend, upload_floats(backend, array), terms, offset, mode, cval)
-        real, imaginary = backend.deliver(response, on_gpu(array))
+        real, imaginary = backend.deliver(response)
         return real, imaginary
 
 
@@ -134,7 +134,7 @@ def gabor_bank(
             pixels = upload_floats(backend, array)
             for plane, kernel in zip(out, kernels, strict=True):
                 plane[0] = xp.hypot(*gabor_response(backend, pixels, kernel_terms(kernel), 0.0, mode, cval))
-        return backend.deliver(out.reshape(len(frequencies), len(thetas), *array.shape), on_gpu(array))
+        return backend.deliver(out.reshape(len(frequencies), len(thetas), *array.shape))
 
 
 def bank_magnitudes(

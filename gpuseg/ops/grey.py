@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.borders import MODES
-from gpuseg.ops.arguments import as_array, real_number
+from gpuseg.core.arguments import as_array, real_number
 
 MAX_PIXELS = 2**31 - 2
 

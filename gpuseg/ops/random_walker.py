@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
+from gpuseg.backends import Array, Backend, Device, resolve
 from gpuseg.backends.primitives.elimination import Graph
 from gpuseg.backends.primitives.grid_graph import grid_graph
+from gpuseg.core.arguments import as_array, real_number, whole_number
+from gpuseg.core.axes import MAX_CHANNELS
 from gpuseg.ops import walker
-from gpuseg.ops.arguments import MAX_CHANNELS, as_array, real_number, whole_number
 
 MAX_PIXELS = 2**28
 """Six edges for each of this many pixels can still be counted in int32."""
@@ -103,14 +104,13 @@ def random_walker(
     else:
         raise ValueError("weights was given with data or spacing, which it replaces; pass None for those")
     backend = resolve(device, threads, *inputs, labels)
-    to_gpu = any(map(on_gpu, (*inputs, labels)))
     with backend.active():
         labels = backend.to_device(labels)
         values, seeds = _number_seeds(backend, labels)
         graph = grid_graph(backend, weigh(backend), seeds)
         if return_full_prob:
-            return backend.deliver(_probabilities(backend, graph, seeds, len(values), tolerance), to_gpu)
-        return backend.deliver(_likeliest(backend, graph, labels, values, tolerance), to_gpu)
+            return backend.deliver(_probabilities(backend, graph, seeds, len(values), tolerance))
+        return backend.deliver(_likeliest(backend, graph, labels, values, tolerance))
 
 
 def _as_labels(labels: Any) -> Array:

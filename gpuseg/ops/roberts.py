@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
+from gpuseg.backends import Array, Backend, Device, resolve
 from gpuseg.backends.primitives.roberts import roberts as cross
 from gpuseg.ops.grey import as_grey, as_mask, upload_unit_floats
 
@@ -39,7 +39,7 @@ def roberts(image: Any, mask: Any = None, *, device: Device = "auto", threads: i
         magnitudes = cross(backend, upload_unit_floats(backend, array)[None])[0]
         if mask is not None:
             magnitudes *= _eroded(backend, backend.to_device(mask, bool))
-        return backend.deliver(magnitudes, on_gpu(array))
+        return backend.deliver(magnitudes)
 
 
 def _eroded(backend: Backend, mask: Array) -> Array:

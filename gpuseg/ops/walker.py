@@ -51,7 +51,7 @@ def solve_in_blocks(backend: Backend, graph: Graph, n_seeds: int, tolerance: flo
 def _suits_elimination(backend: Backend, n_nodes: int, n_edges: int, n_seeds: int) -> bool:
     """Elimination takes time quadratic in a flat grid's pixels, worse in a volume's, and little per seed."""
     is_flat = n_edges <= 4 * n_nodes
-    n_blocks = max(1, n_seeds / 8) if backend.kind == "cpu" else 1  # A GPU iterates quickly on any number.
+    n_blocks = max(1, n_seeds / backend.grain.right_hand_sides)
     return n_nodes <= 500 or (is_flat and n_nodes <= 2400 * n_blocks and n_nodes * n_seeds <= 2**24)
 
 

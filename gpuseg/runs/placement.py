@@ -7,7 +7,7 @@ from itertools import chain
 from gpuseg.backends import resolve
 from gpuseg.backends.cuda.driver import gpu_count
 from gpuseg.backends.threads import available_threads
-from gpuseg.ops.arguments import whole_number
+from gpuseg.core.arguments import whole_number
 from gpuseg.runs.cluster import Dispatcher, Order, describe_workers, local_client, remote_client, require
 from gpuseg.runs.record import Progress, Summary
 from gpuseg.runs.resume import Task

@@ -15,9 +15,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gpuseg
+from gpuseg.core.atomic import leftover, temporary_prefix
 from gpuseg.files.finding import EXTRAS
 from gpuseg.files.stamps import read_kind, read_stamp
-from gpuseg.ops.atomic import leftover, temporary_prefix
 from gpuseg.runs.plan import Entry, Plan, output_path
 from gpuseg.runs.record import Outcome, failure
 

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain, islice
 
+from gpuseg.core.arguments import whole_number
+from gpuseg.execute.overlap import ahead
 from gpuseg.files.raster import PathLike
-from gpuseg.ops.arguments import whole_number
 from gpuseg.runs.cluster import Order
 from gpuseg.runs.inputs import find_inputs
 from gpuseg.runs.jobs import Job
-from gpuseg.runs.overlap import ahead
 from gpuseg.runs.placement import Placement
 from gpuseg.runs.plan import Plan
 from gpuseg.runs.record import Outcome, Progress, Record, Summary

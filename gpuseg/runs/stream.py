@@ -8,8 +8,8 @@ from itertools import groupby
 import numpy as np
 
 from gpuseg.backends import Backend
+from gpuseg.execute.overlap import ahead
 from gpuseg.runs.jobs import Engine, Maps
-from gpuseg.runs.overlap import ahead
 from gpuseg.runs.passage import Passage, Piece
 from gpuseg.runs.record import Progress, raise_if_interrupt
 from gpuseg.runs.resume import Task

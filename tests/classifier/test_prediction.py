@@ -81,7 +81,9 @@ def test_lanes_change_nothing(model, cuda, monkeypatch):
     images = [IMAGE[:30, :40], IMAGE[:9, :11], IMAGE[9:18, :11], IMAGE[18:27, :11]]
     expected = list(model.set_params(device=cuda).predict_outputs(images))
     entered = []
-    monkeypatch.setattr(cuda.driver, "lane", lambda lane=cuda.driver.lane: entered.append(1) or lane())
+    monkeypatch.setattr(
+        cuda.driver, "new_stream", lambda lane=cuda.driver.new_stream: entered.append(1) or lane()
+    )
     monkeypatch.setattr(lanes, "_LANE_BYTES", 1)
     monkeypatch.setattr(prediction, "_LANE_SIDE", 30)
     monkeypatch.setitem(prediction._SHARE_PIXELS, "cuda", 200)

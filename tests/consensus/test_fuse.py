@@ -8,7 +8,6 @@ from sklearn.metrics import normalized_mutual_info_score
 
 import gpuseg
 from gpuseg.consensus.members import dense_members
-from gpuseg.ops.coassociation import _BATCH_PIXELS
 from tests.consensus_reference import by_first_pixel, photo
 from tests.host import host_backend, traffic
 
@@ -146,8 +145,8 @@ def test_errors_name_the_argument(maps, wrong):
 
 
 @pytest.mark.parametrize("batch_pixels", [1, 2**20])
-def test_members_of_mixed_types_get_ids_without_gaps(backend, monkeypatch, batch_pixels):
-    monkeypatch.setitem(_BATCH_PIXELS, backend.kind, batch_pixels)
+def test_members_of_mixed_types_get_ids_without_gaps(backend, batch_pixels):
+    backend.grain = backend.grain._replace(sweep_pixels=batch_pixels)
     ids = np.random.default_rng(0).integers(0, 5, (7, 9))
     mask = np.indices(ids.shape).sum(axis=0) > 2
     narrow = [ids, 3 * ids - 2**31, 2**31 - 1 - ids, (ids - 2) * 10**9]

@@ -2,15 +2,13 @@
 
 import itertools
 import pickle
-import threading
-import weakref
 
 import numpy as np
 import pytest
 
 import gpuseg
-from gpuseg.backends import on_gpu, resolve
-from gpuseg.consensus import batch, paper, stream
+from gpuseg.backends import on_gpu
+from gpuseg.consensus import paper
 from tests.consensus_reference import photo
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -58,28 +56,10 @@ def test_results_can_be_pickled(backend, preset):
     np.testing.assert_array_equal(twin.cut(result.n_regions), result.labels)
 
 
-def test_gpu_images_late_in_a_stream_stay_on_the_callers_thread(cuda, monkeypatch):
-    def note_thread(backend, preset, images):
-        return [(on_gpu(image), threading.current_thread() is caller) for image in images]
-
-    caller, image = threading.current_thread(), np.eye(4)
-    monkeypatch.setattr(stream, "_WINDOW_IMAGES", 1)
-    monkeypatch.setattr(stream, "segment_batch", note_thread)
-    found = list(gpuseg.segment_many([image, image, cuda.to_device(image), image], device=cuda))
-    assert found == [(False, False), (False, False), (True, True), (False, False)]
-
-
-def test_a_window_that_did_not_fit_frees_its_arrays_before_it_is_tried_alone(monkeypatch):
-    def count_held(backend, preset, images):
-        if threading.current_thread() is caller:
-            return [sum(array() is not None for array in made)]
-        work = np.empty(1)
-        made.append(weakref.ref(work))
-        raise MemoryError
-
-    caller, made = threading.current_thread(), []
-    monkeypatch.setattr(stream, "segment_batch", count_held)
-    assert list(gpuseg.segment_many([np.eye(4)] * 3, device="cpu", threads=2)) == [0, 0, 0]
+def test_each_result_of_a_mixed_stream_lies_where_its_image_did(cuda):
+    image = np.eye(4)
+    results = gpuseg.segment_many([image, image, cuda.to_device(image), image], device=cuda)
+    assert [on_gpu(result.labels) for result in results] == [False, False, True, False]
 
 
 @presets
@@ -132,22 +112,6 @@ def test_one_image_is_not_taken_for_a_stream_of_its_rows(shape):
 def test_masked_pixels_are_no_data():
     image = np.ma.masked_equal(np.eye(9), 1)
     np.testing.assert_array_equal(gpuseg.segment(image, device="cpu").labels == 0, image.mask)
-
-
-def test_a_batch_that_does_not_fit_is_halved(monkeypatch):
-    whole = batch._segment
-
-    def short_of_memory(backend, preset, images):
-        if sum(image.size for image in images) > 100:
-            raise MemoryError
-        return whole(backend, preset, images)
-
-    monkeypatch.setattr(batch, "_segment", short_of_memory)
-    arguments = resolve("cpu"), paper.PaperPreset(None, None)
-    results = batch.segment_batch(*arguments, [np.ones((n, 9, 1)) for n in range(3, 9)])
-    assert [len(result.labels) for result in results] == list(range(3, 9))
-    with pytest.raises(MemoryError):
-        batch.segment_batch(*arguments, [np.ones((20, 9, 1))])
 
 
 def test_large_images_are_shrunk_and_get_exact_boundaries_back(backend, monkeypatch):

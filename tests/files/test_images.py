@@ -161,7 +161,7 @@ def test_lazy_planes_slice_as_arrays_do(tmp_path, rows, columns):
         (np.zeros((3, 64, 64)), "channels first"),
         (np.zeros((13, 64, 64)), "channels first"),
         (np.zeros((0, 5)), "empty"),
-        (np.zeros((2, 2, 300)), "300 channels"),
+        (np.zeros((2, 2, 1100)), "1,100 channels"),
     ],
 )
 def test_arrays_that_are_no_images_are_refused(tmp_path, array, cause):

@@ -17,7 +17,7 @@ import pytest
 
 from gpuseg.backends.cuda import loader
 from gpuseg.backends.cuda.backend import CudaBackend
-from gpuseg.ops.atomic import replacing
+from gpuseg.core.atomic import replacing
 from tests.host import arrays, traffic
 
 _HERE = Path(__file__).parent
@@ -59,7 +59,7 @@ class HostDriver:
     multiprocessors = 2
     max_shared_bytes = 99 << 10
     csr_matrix = staticmethod(arrays.csr_matrix)
-    active = lane = staticmethod(nullcontext)
+    active = new_stream = staticmethod(nullcontext)
     pinned = staticmethod(np.empty)
 
     def __init__(self):
@@ -92,6 +92,9 @@ class HostDriver:
         traffic.note("waits")
         for array, out in zip(given, outs, strict=True):
             out[...] = array.memory
+
+    def hand_over(self, array):
+        return array
 
     def record(self, launches):
         return launches

@@ -52,8 +52,7 @@ def test_scores_match_the_libraries(backend, name):
 def test_tables_merged_from_pieces_and_kept_on_the_device(backend, monkeypatch, name):
     labels, truth = PAIRS[name]
     whole = metrics.region_scores(labels, truth, ignore=1, device="cpu")
-    monkeypatch.setattr(contingency, "_PIECE", {"cpu": 1000, "cuda": 1000})
-    monkeypatch.setattr(contingency, "_FEW_PIXELS", {"cpu": 0, "cuda": 0})
+    backend.grain = backend.grain._replace(sweep_pixels=500, few_pixels=0)
     monkeypatch.setattr(contingency, "_SMALL_TABLE", 0)
     inputs = map(backend.to_device, (labels, truth))
     assert metrics.region_scores(*inputs, ignore=1, device=backend) == pytest.approx(whole, abs=1e-12)

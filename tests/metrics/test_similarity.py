@@ -8,7 +8,8 @@ from scipy.spatial.distance import cosine
 from skimage.metrics import structural_similarity
 
 from gpuseg import metrics
-from gpuseg.metrics import similarity
+from gpuseg.backends.cpu.backend import CpuBackend
+from gpuseg.backends.cuda.backend import CudaBackend
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 200, (70, 33, 3), np.uint8)
@@ -19,7 +20,8 @@ MEASURES = (metrics.cc, metrics.ssim, metrics.uqi, metrics.sam)
 
 @pytest.fixture(autouse=True)
 def several_bands(monkeypatch):
-    monkeypatch.setattr(similarity, "_BAND_VALUES", {"cpu": 1000, "cuda": 1000})
+    for kind in (CpuBackend, CudaBackend):
+        monkeypatch.setattr(kind, "grain", kind.grain._replace(sweep_pixels=4000))
 
 
 def test_cc(backend):

@@ -155,7 +155,7 @@ def test_gpu_arrays_stay_on_the_gpu(cuda):
         ({"labels": np.broadcast_to(1, (2**15, 2**14))}, "the limit is"),
         ({"data": np.ones((3, 4, 3))}, "channel_axis="),
         ({"data": np.ones((4, 3))}, r"shape \(4, 3\)"),
-        ({"data": np.ones((3, 4, 300)), "channel_axis": -1}, "300 channels"),
+        ({"data": np.ones((3, 4, 1100)), "channel_axis": -1}, "1100 channels"),
         ({"data": np.eye(3, 4) * 1e300}, "too large"),
         ({"data": None}, "data is a NoneType"),
         ({"channel_axis": -1}, "channel_axis=-1"),

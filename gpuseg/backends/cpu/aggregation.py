@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.aggregation import GROUNDED, JOIN, Laplacian, Operator, Transfer
 from gpuseg.backends.primitives.elimination import Graph
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends.base import Array, Backend, on_gpu
+from gpuseg.backends.grain import CPU_GRAIN
 
 _WORKING_BYTES = 1 << 30  # Larger batches gain nothing on a CPU.
 
@@ -17,6 +18,7 @@ class CpuBackend(Backend):
     kind = "cpu"
     name = "cpu"
     xp = np
+    grain = CPU_GRAIN
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -30,5 +32,5 @@ class CpuBackend(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return array
 
-    def free_bytes(self) -> int:
+    def _device_bytes(self) -> int:
         return _WORKING_BYTES

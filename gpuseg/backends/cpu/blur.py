@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 
 
 def blur(backend: Backend, planes: np.ndarray, kernels: Sequence[np.ndarray]) -> np.ndarray:

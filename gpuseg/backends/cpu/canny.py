@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.borders import border_indices
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 
 _GRAIN = 1 << 16  # Pixels that are worth a thread.
 

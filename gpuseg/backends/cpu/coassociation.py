@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import jit
+from gpuseg.backends.jit import jit
 
 
 def count_votes(backend: Backend, maps: np.ndarray, votes: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.blocks import WIDTH_TYPES, load, narrow, store, zeros
-from gpuseg.backends.cpu.jit import jit
 from gpuseg.backends.cpu.simd import convert, fma, where
+from gpuseg.backends.jit import jit
 from gpuseg.backends.primitives.aggregation import Operator, Transfer
 from gpuseg.backends.primitives.conjugate_gradient import DAMPING, MAX_PARTIALS
 from gpuseg.backends.primitives.elimination import Graph

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.cuts import ENTROPY_UNIT, NEGLIGIBLE, TIE
 
 _TABULATED = 1 << 14

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu.blocks import WIDTH_TYPES, load, narrow, store, zeros
-from gpuseg.backends.cpu.jit import jit
 from gpuseg.backends.cpu.simd import convert, fma
+from gpuseg.backends.jit import jit
 from gpuseg.backends.primitives.aggregation import Laplacian
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import jit
+from gpuseg.backends.jit import jit
 from gpuseg.backends.primitives.elimination import Graph
 
 _SLACK = 4

@@ -19,9 +19,9 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu import joins
-from gpuseg.backends.cpu.jit import jit
 from gpuseg.backends.cpu.pixel_edges import border_edges, edge_costs, list_edges, spanning_edges
 from gpuseg.backends.cpu.sort import sort_edges
+from gpuseg.backends.jit import jit
 
 _U, _L = np.uint32, np.uint64
 _STRIP_PIXELS = (30_000, 400_000)  # The least that is worth a thread, and the most that suits the cache.

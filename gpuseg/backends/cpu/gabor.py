@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.borders import border_indices
-from gpuseg.backends.cpu.jit import inline, jit
 from gpuseg.backends.cpu.simd import fma, line_lanes, load, splat, store
+from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.gabor import Bank, Terms
 
 TILE_HEIGHT = 64

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import jit
+from gpuseg.backends.jit import jit
 from gpuseg.backends.primitives.elimination import Graph
 from gpuseg.backends.primitives.grid_graph import EXCLUDED
 

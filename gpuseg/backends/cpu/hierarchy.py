@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuseg.backends.cpu.jit import jit
+from gpuseg.backends.jit import jit
 
 URGENT = -10.0
 

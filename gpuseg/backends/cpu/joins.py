@@ -6,7 +6,7 @@ mispredicted branches would cost more than everything else.
 
 import numpy as np
 
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 
 _REGION = np.dtype([("size", np.int32), ("last", np.float32)], align=True)
 """While it is sealed, a region holds ``~size``. That is negative, so it refuses every edge."""

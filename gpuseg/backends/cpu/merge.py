@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import jit
+from gpuseg.backends.jit import jit
 from gpuseg.backends.primitives.merge import N_BINS
 from gpuseg.backends.primitives.regions import Borders
 

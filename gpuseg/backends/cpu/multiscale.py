@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.multiscale import Source
 
 _GRAIN = 1 << 16  # Pixels that make a thread worth waking.

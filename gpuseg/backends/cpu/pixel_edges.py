@@ -7,7 +7,7 @@ which order as the costs do. A set of edges is a byte for each pixel, with bit d
 import numpy as np
 
 from gpuseg.backends.cpu import simd
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 
 _B, _U, _L = np.uint8, np.uint32, np.uint64
 _INFINITY = np.float32(np.inf).view(_U)  # Above it lies NaN: no edge.

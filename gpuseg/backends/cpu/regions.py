@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.regions import Borders
 
 _GRAIN = 1 << 19  # Pixels that are worth a thread.

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.resample import COLOUR_FLOOR
 
 _F = np.float32

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 
 
 def roberts(backend: Backend, images: np.ndarray) -> np.ndarray:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
 from gpuseg.backends.cpu.simd import Vector, fma, load, splat, store, view, where
 from gpuseg.backends.forest import check_operands
+from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.svm import Expansion, RbfMachine, panels
 
 LANES = 16

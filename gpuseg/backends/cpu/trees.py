@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
 from gpuseg.backends.cpu.simd import Vector, convert, interleave, load, splat, store, take, view, where
 from gpuseg.backends.forest import GROUP, Forest, bin_forest, check_operands
+from gpuseg.backends.jit import inline, jit
 
 BLOCK = 256
 PAGE = 16  # The leaves that one byte shuffle chooses from.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuseg.backends.base import Backend
-from gpuseg.backends.cpu.jit import inline, jit
+from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.variation import STEPS_PER_UNIT
 
 _F = np.float32

@@ -60,7 +60,7 @@ def _contract(backend: CudaBackend, laplacian: Laplacian, parents: Array, radii:
     order, in_order, is_first = xp.argsort(keys, kind="stable"), xp.empty_like(keys), xp.empty(n_keys, "i4")
     backend.launch_over("aggregation.mark_runs", n_keys, keys, order, in_order, is_first, n_keys)
     ranks = xp.cumsum(is_first, dtype=np.int32)
-    n_parents, n_runs = (int(last[0]) for last in backend.borrow_all(parents[-1:], ranks[-1:]))
+    n_parents, n_runs = (int(last[0]) for last in backend.download_all(parents[-1:], ranks[-1:]))
 
     indptr, columns = xp.empty(n_parents + 1, np.int32), xp.empty(n_runs - n_parents, np.int32)
     weights, strengths = (xp.empty(len(columns), np.float64) for _ in range(2))

@@ -8,9 +8,12 @@ import numpy as np
 
 from gpuseg.backends.base import Array, Backend, on_gpu
 from gpuseg.backends.cuda.loader import signatures
+from gpuseg.backends.grain import GPU_GRAIN
 
 Extent = int | tuple[int, ...]
 BLOCK = 256
+_MOST_STREAMS = 4
+_STREAM_BYTES = 1 << 29  # With less for each, one large batch is better than several small ones.
 _CAST_ON_HOST = 1 << 14  # Up to this many values, casting takes less time than launching a kernel for it.
 
 
@@ -35,7 +38,8 @@ class Driver(Protocol):
     def download_into(self, arrays: Sequence[Array], outs: Sequence[np.ndarray]) -> None: ...
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray: ...
     def record(self, launches: Callable[[], None]) -> Callable[[], None]: ...
-    def lane(self) -> AbstractContextManager[Any]: ...
+    def new_stream(self) -> AbstractContextManager[Any]: ...
+    def hand_over(self, array: Array) -> Array: ...
     def csr_matrix(self, data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> Any: ...
     def free_bytes(self) -> int: ...
     def active(self) -> AbstractContextManager[Any]: ...
@@ -43,6 +47,7 @@ class Driver(Protocol):
 
 class CudaBackend(Backend):
     kind = "cuda"
+    grain = GPU_GRAIN
 
     def __init__(self, driver: Driver, threads: int) -> None:
         self.driver = driver
@@ -51,7 +56,9 @@ class CudaBackend(Backend):
         self.threads = threads
 
     def __copy__(self) -> "CudaBackend":
-        return CudaBackend(self.driver, self.threads)
+        other = object.__new__(CudaBackend)
+        vars(other).update(vars(self))
+        return other
 
     def __reduce__(self) -> tuple:
         """A pickled result goes on with the device of the process that loads it, which may have no GPU."""
@@ -71,7 +78,7 @@ class CudaBackend(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return self.driver.download(array)
 
-    def borrow_all(self, *arrays: Array) -> list[np.ndarray]:
+    def download_all(self, *arrays: Array) -> list[np.ndarray]:
         copies = [self.driver.pinned(array.shape, array.dtype) for array in arrays]
         self.driver.download_into(arrays, copies)
         return copies
@@ -82,10 +89,16 @@ class CudaBackend(Backend):
         staged = self.driver.pinned((len(arrays), *arrays[0].shape), arrays[0].dtype)
         return self.driver.upload(np.stack(arrays, out=staged))
 
-    def lane(self) -> AbstractContextManager[Any]:
-        return self.driver.lane()
+    def deliver(self, array: Array) -> Array:
+        return self.driver.hand_over(array) if self.results_on_gpu else self.to_host(array)
 
-    def free_bytes(self) -> int:
+    def count_streams(self) -> int:
+        return max(min(self.threads, _MOST_STREAMS, self.free_bytes() // _STREAM_BYTES), 1)
+
+    def new_stream(self) -> AbstractContextManager[Any]:
+        return self.driver.new_stream()
+
+    def _device_bytes(self) -> int:
         return self.driver.free_bytes()
 
     def active(self) -> AbstractContextManager[Any]:

@@ -1,6 +1,7 @@
 """Finding a GPU that works, and driving it through CuPy."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -29,6 +30,7 @@ class CupyDriver:
         self.multiprocessors = properties["multiProcessorCount"]
         self.max_shared_bytes = properties["sharedMemPerBlockOptin"]
         self._idle_streams: list[Any] = []
+        self._job = threading.local()
         self._modules: dict[str, Any] = {}
         self._kernels: dict[tuple[str, str], Any] = {}
 
@@ -75,19 +77,45 @@ class CupyDriver:
                 graph = stream.end_capture()
         return graph.launch
 
+    def new_stream(self) -> AbstractContextManager[Any]:
+        with self.active():
+            caller = self.xp.cuda.get_current_stream()
+            return self._on_own_stream(caller, caller.record())
+
     @contextmanager
-    def lane(self) -> Iterator[None]:
+    def _on_own_stream(self, caller: Any, queued: Any) -> Iterator[None]:
         # CuPy's memory pool keeps freed blocks by stream, so streams are used again and never dropped.
         with self.active():
             try:
                 stream = self._idle_streams.pop()
             except IndexError:
                 stream = self.xp.cuda.Stream(non_blocking=True)
+            self._job.caller = caller
             try:
                 with stream:
+                    stream.wait_event(queued)
                     yield
             finally:
+                self._job.caller = None
+                stream.synchronize()
                 self._idle_streams.append(stream)
+
+    def hand_over(self, array: Array) -> Array:
+        """``array`` in memory of the caller's stream.
+
+        The pool gives a freed block back to the stream that allocated it, at once. The next job on that stream
+        could then write to a result that the caller's kernels are still reading.
+        """
+        caller = getattr(self._job, "caller", None)
+        if caller is None:
+            return array
+        with caller:
+            result = self.xp.empty(array.shape, array.dtype)
+        self.xp.cuda.get_current_stream().wait_event(
+            caller.record()
+        )  # The block's last user may not be done.
+        result[...] = array
+        return result
 
     def csr_matrix(self, data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> Any:
         from cupyx.scipy.sparse import csr_matrix

@@ -39,7 +39,7 @@ def likeliest_seeds(backend: Backend, atoms: Atoms, seeds: Seeds) -> Array:
 
 def _pool_seeds(backend: Backend, graph: Graph, pools: np.ndarray) -> Graph:
     """``graph`` with seed s renamed ``pools[s]``. Weights are summed on the host, where their order is fixed."""
-    indptr, columns, weights = backend.borrow_all(*graph)
+    indptr, columns, weights = backend.download_all(*graph)
     rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
     columns = np.where(columns < 0, ~pools[np.maximum(~columns, 0)], columns)
     keys, places = np.unique(rows << 32 | columns + _BASE, return_inverse=True)

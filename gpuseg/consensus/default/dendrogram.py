@@ -103,7 +103,6 @@ def link_images(
     scale: Scale,
     n_regions: int | None,
     min_size: int | None,
-    to_gpu: bool,
 ) -> list[tuple[Array, int, Dendrogram]]:
     """The labels, their number and the dendrogram of each image, from (B, h, w) basins named by their seeds."""
     from gpuseg.backends.cpu.hierarchy import URGENT, link_pieces
@@ -111,7 +110,7 @@ def link_images(
     backend, xp = canvas.backend, canvas.backend.xp
     pieces = find_atoms(backend, canvas.enlarged(basins)[:, None], np.ones(1, np.uint16))
     touching = borders(backend, pieces.regions, pieces.counts, xp.arange(len(pieces.sizes), dtype=np.int32))
-    indptr, columns, lengths, sizes, seeds = backend.borrow_all(
+    indptr, columns, lengths, sizes, seeds = backend.download_all(
         *touching[:3], pieces.sizes, pieces.signatures[0]
     )
     weighting = _SIZE_WEIGHT, _NEUTRAL_SIZE * scale.unit, float(min_size or scale.unit)
@@ -129,7 +128,7 @@ def link_images(
 
     def draw(tables: Sequence[np.ndarray], dtype: type | np.dtype) -> list[Array]:
         table = backend.to_device(np.concatenate(tables).astype(dtype))
-        return backend.deliver_each(look_up(backend, table, pieces.regions, 0), to_gpu)
+        return backend.deliver_each(look_up(backend, table, pieces.regions, 0))
 
     leaves, labels, all_joins = zip(*backend.map(link, range(len(basins))), strict=True)
     narrow = np.min_scalar_type(max(joins.n_leaves for joins in all_joins))

@@ -36,15 +36,13 @@ class DefaultPreset(Preset):
     def prepare(self, backend: Backend, samples: Array, shape: Shape) -> Array:
         return shrink(backend, samples, *shape)
 
-    def run(
-        self, backend: Backend, planes: Array, shapes: Sequence[Shape], to_gpu: bool
-    ) -> tuple[Array, list[Evidence]]:
+    def run(self, backend: Backend, planes: Array, shapes: Sequence[Shape]) -> tuple[Array, list[Evidence]]:
         """The walker's basins, named by their seeds."""
         scales = [self.scale(shape) for shape in shapes]
         maps = build_ensemble(backend, planes, scales)
         atoms = find_atoms(backend, maps, np.ones(maps.shape[1], np.uint16))
         del maps
-        packed = pack_atoms(backend, atoms, to_gpu)
+        packed = pack_atoms(backend, atoms)
         if atoms.starts[-1] == 0:
             return atoms.regions, [Evidence(*own, np.zeros((1, 1), np.int32)) for own in packed]
         seeds = choose_seeds(backend, atoms, np.array([scale.n_seeds for scale in scales]))
@@ -52,7 +50,7 @@ class DefaultPreset(Preset):
         return look_up(backend, likeliest_seeds(backend, atoms, seeds), atoms.regions, -1), evidence
 
     def finish(
-        self, canvas: Canvas, working: Array, states: Sequence[Evidence], to_gpu: bool
+        self, canvas: Canvas, working: Array, states: Sequence[Evidence]
     ) -> list[tuple[Array, int, Dendrogram]]:
         scale = self.scale(canvas.shape)
-        return link_images(canvas, working, states, scale, self.n_regions, self.min_size, to_gpu)
+        return link_images(canvas, working, states, scale, self.n_regions, self.min_size)

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuseg.runs.overlap import ahead
+from gpuseg.execute.overlap import ahead
 
 
 @given(st.lists(st.integers(0, 20)), st.integers(1, 5), st.integers(0, 40), st.booleans())

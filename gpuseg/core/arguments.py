@@ -9,8 +9,7 @@ import numpy as np
 
 from gpuseg.backends import Array, on_gpu
 from gpuseg.backends.cuda.interop import from_tensor
-
-MAX_CHANNELS = 256
+from gpuseg.core.axes import ChannelAxis, find_channel_axis
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -33,21 +32,17 @@ def as_array(value: Any, name: str) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def as_image(image: Any, channel_axis: int | None = -1, name: str = "image") -> Array:
+def as_image(image: Any, channel_axis: ChannelAxis = "auto", name: str = "image") -> Array:
     """An ``(H, W, C)`` view of an image. A 2-D image has one channel, whatever ``channel_axis`` says."""
     array = as_array(image, name)
-    shape = array.shape
     if array.ndim not in (2, 3) or array.size == 0:
-        raise ValueError(f"{name} has shape {shape}; pass a non-empty (H, W) or (H, W, C) array")
+        raise ValueError(f"{name} has shape {array.shape}; pass a non-empty (H, W) or (H, W, C) array")
     if array.ndim == 2:
         return array[:, :, None]
-    if channel_axis not in range(-3, 3):
-        raise ValueError(f"channel_axis is {channel_axis!r} for {name} of shape {shape}; pass 0, 1 or -1")
-    axis = int(channel_axis or 0) % 3
-    if shape[axis] > MAX_CHANNELS:
+    axis = find_channel_axis(array.shape, channel_axis, name)
+    if axis is None:
         raise ValueError(
-            f"{name} of shape {shape} has {shape[axis]} channels, and the limit is {MAX_CHANNELS}; "
-            "if the channels lie on another axis, name it with channel_axis="
+            f"channel_axis is None for {name} of shape {array.shape}; pass one plane, or 0, 1 or -1"
         )
     return array.transpose(*(other for other in range(3) if other != axis), axis)
 
