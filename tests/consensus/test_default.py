@@ -138,7 +138,7 @@ def test_structure_is_found_in_any_bands(n_bands):
     image = np.random.default_rng(0).normal(0, 0.05, (90, 120, n_bands))
     image[..., -1] += truth % 2
     image[..., -2] = 1000 * (image[..., -2] + truth // 2)
-    assert nmi(segment(image).labels, truth) > 0.99
+    assert nmi(segment(image, channel_axis=-1).labels, truth) > 0.99
 
 
 def test_no_data_is_label_zero_and_parts_regions():
