@@ -1,5 +1,6 @@
 """Folds whose held-out pixels have no neighbours among the training pixels."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ class Folds(NamedTuple):
 
 
 def make_folds(samples: Samples, random: np.random.Generator) -> Folds:
-    """Split by image, or else by the largest square blocks that spread the most classes over the folds."""
+    """Split by image, or else by the largest squares or cubes that spread the most classes over the folds."""
     candidates = []
     for side in _BLOCK_SIDES:
         fold_of, n_spread = _deal(_cells(samples.places, side), samples, random)
@@ -46,12 +47,15 @@ def make_folds(samples: Samples, random: np.random.Generator) -> Folds:
 
 
 def _cells(places: np.ndarray, side: int) -> np.ndarray:
-    """The image, and the row and column of the square, of each sample."""
-    return places.astype(np.int64) // (1, side, side)
+    """The image of each sample, then the position of its block along each axis."""
+    cells = places.astype(np.int64)
+    cells[:, 1:] //= side
+    return cells
 
 
 def _keys(cells: np.ndarray, extent: np.ndarray) -> np.ndarray:
-    return (cells[:, 0] * extent[1] + cells[:, 1]) * extent[2] + cells[:, 2]
+    """One number for each cell, which is linear in its position."""
+    return cells @ np.cumprod([1, *extent[:0:-1]])[::-1]
 
 
 def _deal(cells: np.ndarray, samples: Samples, random: np.random.Generator) -> tuple[np.ndarray, int]:
@@ -71,9 +75,11 @@ def _deal(cells: np.ndarray, samples: Samples, random: np.random.Generator) -> t
 
 
 def _near(places: np.ndarray, held: np.ndarray, gap: int) -> np.ndarray:
-    """Marks at least every sample within ``gap`` rows and columns of a held-out one."""
-    cells = _cells(places, gap) + np.array([0, 1, 1])
+    """Marks at least every sample within ``gap`` pixels, along each axis, of a held-out one."""
+    cells = _cells(places, gap)
+    cells[:, 1:] += 1
     extent = cells.max(axis=0) + 2
     keys = _keys(cells, extent)
-    around = _keys(np.array([(0, dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1)]), extent)
+    steps = itertools.product([0], *[(-1, 0, 1)] * (places.shape[1] - 1))
+    around = _keys(np.array(list(steps)), extent)
     return np.isin(keys, np.unique(keys[held])[:, None] + around)
