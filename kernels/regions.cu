@@ -1,26 +1,30 @@
 // Connected regions, their numbers, sizes and borders. CPU twin: cpu/regions.py.
 //
-// Maps and forests are (M, n_pixels), and values on pairs of neighbours (M, 2, n_pixels). A thread owns one pixel,
-// and the grid is (pixels / 256, M) unless a kernel says otherwise.
+// Maps and forests are (M, n_pixels), and values on pairs of neighbours (M, ndim, n_pixels). A map is one or more
+// planes of `plane` pixels. A thread owns one pixel, and the grid is (pixels / 256, M) unless a kernel says otherwise.
 
 struct Links {
     const u16* counts;
     const bool* valid;
-    int required, n_pixels, width;
+    int required, n_pixels, plane, width;
 
-    __device__ Links(const u16* all_counts, const bool* all_valid, int required, int n_pixels, int width)
-        : counts(all_counts + (i64)blockIdx.y * 2 * n_pixels), valid(all_valid + (i64)blockIdx.y * n_pixels),
-          required(required), n_pixels(n_pixels), width(width) {}
-    __device__ bool left(int p) const { return p % width && counts[p - 1] == required && valid[p] && valid[p - 1]; }
-    __device__ bool upper(int p) const {
-        return p >= width && counts[n_pixels + p - width] == required && valid[p] && valid[p - width];
+    __device__ Links(const u16* all_counts, const bool* all_valid, int required, int n_pixels, int plane, int width,
+                     int ndim)
+        : counts(all_counts + (i64)blockIdx.y * ndim * n_pixels), valid(all_valid + (i64)blockIdx.y * n_pixels),
+          required(required), n_pixels(n_pixels), plane(plane), width(width) {}
+    __device__ bool joins(int direction, int earlier, int p) const {
+        return counts[(i64)direction * n_pixels + earlier] == required && valid[p] && valid[earlier];
     }
+    __device__ bool left(int p) const { return p % width && joins(0, p - 1, p); }
+    __device__ bool upper(int p) const { return (p < plane ? p : p % plane) >= width && joins(1, p - width, p); }
+    __device__ bool front(int p) const { return p >= plane && joins(2, p - plane, p); }
 };
 
 // Starts the forest: each pixel points to where its run along the row begins, as far as its warp can see.
 extern "C" __global__ void link_rows(const u16* __restrict__ counts, const bool* __restrict__ valid,
-                                     int* __restrict__ forests, int required, int n_pixels, int width) {
-    const Links links(counts, valid, required, n_pixels, width);
+                                     int* __restrict__ forests, int required, int n_pixels, int plane, int width,
+                                     int ndim) {
+    const Links links(counts, valid, required, n_pixels, plane, width, ndim);
     const int p = thread_index();
     const u32 begins = __ballot_sync(ALL_LANES, p >= n_pixels || !links.left(p)) << (31 - lane_index());
     if (p >= n_pixels) return;
@@ -38,17 +42,27 @@ __device__ inline int find_root(volatile int* forest, int p) {
     return p;
 }
 
+__device__ inline void unite(int* forest, int a, int b) {
+    do a = find_root(forest, a), b = find_root(forest, b);
+    while (a != b && atomicCAS(&forest[max(a, b)], -1, min(a, b)) != -1);
+}
+
+// Links along y and z, except where the pixel to the left makes the same link.
 extern "C" __global__ void link_columns(const u16* __restrict__ counts, const bool* __restrict__ valid, int* forests,
-                                        int required, int n_pixels, int width) {
-    const Links links(counts, valid, required, n_pixels, width);
+                                        int required, int n_pixels, int plane, int width, int ndim) {
+    const Links links(counts, valid, required, n_pixels, plane, width, ndim);
     const int p = thread_index();
-    if (p >= n_pixels || !links.upper(p)) return;
-    if (links.left(p) && links.left(p - width) && links.upper(p - 1)) return;  // The pixel to the left does it.
+    if (p >= n_pixels) return;
     int* forest = forests + (i64)blockIdx.y * n_pixels;
-    for (int a = p, b = p - width;;) {
-        a = find_root(forest, a), b = find_root(forest, b);
-        if (a == b || atomicCAS(&forest[max(a, b)], -1, min(a, b)) == -1) return;
-    }
+    if (links.upper(p) && !(links.left(p) && links.left(p - width) && links.upper(p - 1))) unite(forest, p, p - width);
+    if (links.front(p) && !(links.left(p) && links.left(p - plane) && links.front(p - 1))) unite(forest, p, p - plane);
+}
+
+// The grid is 1-D, and a thread owns a pair. The forest starts as -1.
+extern "C" __global__ void link_pairs(const int* __restrict__ first, const int* __restrict__ second, int* forest,
+                                      int n_pairs) {
+    const i64 i = thread_index();
+    if (i < n_pairs) unite(forest, first[i], second[i]);
 }
 
 // Points every pixel at its root, and finds each root's first pixel. firsts starts at n_pixels.
@@ -120,17 +134,19 @@ struct BorderTable {
 // Adds each side of each border pair to the table, and lists new keys in any order.
 extern "C" __global__ void count_borders(const int* __restrict__ regions, const u16* __restrict__ values,
                                          const int* __restrict__ columns, u64* slots, u64* __restrict__ keys,
-                                         u64* n_keys, i64 n_slots, int maps_per_image, int n_pixels, int width) {
+                                         u64* n_keys, i64 n_slots, int maps_per_image, int n_pixels, int plane,
+                                         int width, int ndim) {
     const BorderTable table{slots, (u64)n_slots};
-    values += (i64)(blockIdx.y / maps_per_image) * 2 * n_pixels;
+    values += (i64)(blockIdx.y / maps_per_image) * ndim * n_pixels;
     regions += (i64)blockIdx.y * n_pixels;
     const int p = thread_index(), own = p < n_pixels ? regions[p] : -1;
-    const int others[2] = {own >= 0 && (p + 1) % width ? regions[p + 1] : -1,
-                           own >= 0 && p + width < n_pixels ? regions[p + width] : -1};
-    u64 new_keys[4] = {};
+    const int others[3] = {own >= 0 && (p + 1) % width ? regions[p + 1] : -1,
+                           own >= 0 && p % plane < plane - width ? regions[p + width] : -1,
+                           own >= 0 && p < n_pixels - plane ? regions[p + plane] : -1};
+    u64 new_keys[6] = {};
     int n_new = 0, total;
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
+    for (int j = 0; j < 6; ++j) {
         const int other = others[j / 2];
         if (other < 0 || other == own) continue;
         const int row = columns[j % 2 ? other : own];
@@ -140,7 +156,7 @@ extern "C" __global__ void count_borders(const int* __restrict__ regions, const 
         while ((held = atomicCAS(slot, 0ull, key)) != 0 && held != key) slot = table.after(slot);
         if (held == 0) new_keys[j] = key, ++n_new;
         atomicAdd(slot + 1, 1ull);
-        atomicAdd(slot + 2, (u64)values[j / 2 * n_pixels + p]);
+        atomicAdd(slot + 2, (u64)values[(i64)(j / 2) * n_pixels + p]);
     }
     __shared__ int scratch[32];
     __shared__ u64 block_start;
@@ -149,7 +165,7 @@ extern "C" __global__ void count_borders(const int* __restrict__ regions, const 
     __syncthreads();
     keys += block_start + offset;
 #pragma unroll
-    for (int j = 0; j < 4; ++j)
+    for (int j = 0; j < 6; ++j)
         if (new_keys[j]) *keys++ = new_keys[j];
 }
 

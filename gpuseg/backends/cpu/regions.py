@@ -16,9 +16,45 @@ def components(
     regions = np.empty(valid.shape, np.int32)
     starts = np.zeros(len(valid) + 1, np.int64)
     for i in range(len(valid)):
-        flat = counts[i].reshape(2, -1), required, valid[i].reshape(-1), valid.shape[2]
-        starts[i + 1] = _connect(*flat, starts[i], regions[i].reshape(-1))
+        starts[i + 1] = _connect_slabs(backend, counts[i], required, valid[i], starts[i], regions[i])
     return regions, starts
+
+
+def _connect_slabs(
+    backend: Backend, counts: np.ndarray, required: int, valid: np.ndarray, number: int, regions: np.ndarray
+) -> int:
+    """Number one image from ``number``, a slab of its first axis on each thread. Returns the next number."""
+    links, layer = counts.reshape(len(counts), -1), valid[0].size
+    is_valid, flat = valid.reshape(-1), regions.reshape(-1)
+    height, width = valid.shape[-2:]
+    slabs = [(start * layer, stop * layer) for start, stop in backend.spans(len(valid), _GRAIN // layer)]
+    if len(slabs) == 1:
+        return _connect(links, required, is_valid, height, width, *slabs[0], number, flat)
+
+    found = backend.map(
+        lambda slab: _connect(links, required, is_valid, height, width, *slab, 0, flat), slabs
+    )
+    offsets = np.cumsum([0, *found], dtype=np.int32)
+    first, second = [], []
+    for i, (start, _) in enumerate(slabs[1:]):
+        before, after = slice(start - layer, start), slice(start, start + layer)
+        linked = (links[-1, before] == required) & is_valid[before] & is_valid[after]
+        first.append(flat[before][linked] + offsets[i])
+        second.append(flat[after][linked] + offsets[i + 1])
+    groups, n_groups = join(backend, int(offsets[-1]), np.concatenate(first), np.concatenate(second))
+    groups += np.int32(number)
+
+    def renumber(i: int) -> None:
+        slab = flat[slice(*slabs[i])]
+        _look_up(np.append(np.int32(-1), groups[offsets[i] : offsets[i + 1]]), slab, slab)
+
+    backend.map(renumber, range(len(slabs)))
+    return number + n_groups
+
+
+def join(backend: Backend, n_nodes: int, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, int]:
+    groups = np.arange(n_nodes, dtype=np.int32)
+    return groups, _join(first, second, groups)
 
 
 def measure(backend: Backend, regions: np.ndarray, n_regions: int) -> tuple[np.ndarray, np.ndarray]:
@@ -36,11 +72,14 @@ def look_up(backend: Backend, table: np.ndarray, regions: np.ndarray, no_data: f
 
 
 def borders(backend: Backend, regions: np.ndarray, values: np.ndarray, columns: np.ndarray) -> Borders:
+    height, width = regions.shape[-2:]
     n_negative = -int(columns.min(initial=0))
     degrees = np.zeros(len(columns) + 1, np.int32)
 
     def run(i: int) -> tuple:
-        pairs = _border_pairs(regions[i], values[i * len(values) // len(regions)])
+        between = values[i * len(values) // len(regions)]
+        rows = regions[i].reshape(-1, width)
+        pairs = _border_pairs(rows, between.reshape(len(between), -1, width), height)
         return _gather_rows(pairs, columns, n_negative, degrees[1:])
 
     found, lengths, sums = map(np.concatenate, zip(*backend.map(run, range(len(regions))), strict=True))
@@ -55,13 +94,44 @@ def _root(parent: np.ndarray, node: int) -> int:
     return node
 
 
+@inline
+def _number(parent: np.ndarray, number: int) -> int:
+    """Turn a forest into numbers in place, which takes one pass because a parent is never a later node."""
+    for p in range(len(parent)):
+        if parent[p] == p:
+            parent[p] = number
+            number += 1
+        elif parent[p] >= 0:
+            parent[p] = parent[np.uint32(parent[p])]
+    return number
+
+
+@jit
+def _join(first: np.ndarray, second: np.ndarray, parent: np.ndarray) -> int:
+    for i in range(len(first)):
+        a, b = _root(parent, first[i]), _root(parent, second[i])
+        parent[max(a, b)] = min(a, b)
+    return _number(parent, 0)
+
+
 @jit
 def _connect(
-    counts: np.ndarray, required: int, valid: np.ndarray, width: int, number: int, parent: np.ndarray
+    counts: np.ndarray,
+    required: int,
+    all_valid: np.ndarray,
+    height: int,
+    width: int,
+    start: int,
+    stop: int,
+    number: int,
+    regions: np.ndarray,
 ) -> int:
-    """A parent is never a later pixel, so one more pass turns the forest into numbers in place."""
-    right, down = counts[0], counts[1]
+    """Number the flat pixels from ``start`` to ``stop``, as if there were no others."""
+    right, down, behind = counts[0, start:stop], counts[1, start:stop], counts[-1, start:stop]
+    valid, parent = all_valid[start:stop], regions[start:stop]
+    plane = height * width
     for row in range(0, len(valid), width):
+        has_above = row % plane > 0
         run = above = -1
         for p in range(row, row + width):
             if not valid[p]:
@@ -70,17 +140,16 @@ def _connect(
             if run < 0 or right[p - 1] != required:
                 run, above = p, -1
             parent[p] = run
-            if row and down[p - width] == required and parent[p - width] not in (above, -1):
+            if has_above and down[p - width] == required and parent[p - width] not in (above, -1):
                 above = parent[p - width]
                 a, b = _root(parent, run), _root(parent, above)
                 parent[a] = parent[b] = run = min(a, b)
-    for p in range(len(valid)):
-        if parent[p] == p:
-            parent[p] = number
-            number += 1
-        elif parent[p] >= 0:
-            parent[p] = parent[np.uint32(parent[p])]
-    return number
+        if row >= plane:
+            for p in range(row, row + width):
+                if behind[p - plane] == required and valid[p] and valid[p - plane]:
+                    a, b = _root(parent, parent[p]), _root(parent, parent[p - plane])
+                    parent[max(a, b)] = min(a, b)
+    return _number(parent, number)
 
 
 @jit
@@ -102,22 +171,28 @@ def _look_up(padded: np.ndarray, regions: np.ndarray, out: np.ndarray) -> None:
 
 
 @jit
-def _border_pairs(regions: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(region, region, length, sum) for stretches of border; a table of recent ones joins most of each border."""
-    height, width = regions.shape
+def _border_pairs(regions: np.ndarray, values: np.ndarray, height: int) -> np.ndarray:
+    """(region, region, length, sum) for stretches of border; a table of recent ones joins most of each border.
+
+    The planes of a volume, each of ``height`` rows, lie one below the other.
+    """
+    n_rows, width = regions.shape
     flat = regions.reshape(-1)
     n_most = 1
-    for step in (1, width):
+    for step in (1, width, height * width):
         shifted = flat[step:]
         for p in range(len(shifted)):
             n_most += flat[p] != shifted[p]
     pairs, places = np.empty((n_most + 1, 4), np.int64), np.empty(width + 1, np.uint32)
     pairs[0], recent = -1, np.zeros(1 << _RECENT_BITS, np.uint32)
     n_pairs = np.uint32(1)
-    for y in range(height):
+    for y in range(n_rows):
         row = regions[y]
-        for direction in range(2 if y + 1 < height else 1):
-            other, between = regions[y + 1] if direction else row[1:], values[direction, y]
+        for direction in range(3 if y + height < n_rows else 2):
+            if direction == 1 and (y + 1) % height == 0:
+                continue
+            other = regions[y + (1 if direction == 1 else height)] if direction else row[1:]
+            between = values[direction, y]
             n_places = np.uint64(0)
             for x in range(len(other)):
                 places[n_places] = x

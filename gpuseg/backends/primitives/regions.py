@@ -1,4 +1,8 @@
-"""Connected regions of a batch of label maps, their sizes and their neighbours."""
+"""Connected regions of a batch of label maps, their sizes and their neighbours.
+
+A map's ``shape`` is (H, W) or (Z, H, W), and neighbours share a face. Values on pairs of neighbours are
+(B, ndim, *shape): for each pixel and the next along x, then along y, then along z.
+"""
 
 from typing import NamedTuple
 
@@ -16,23 +20,38 @@ class Borders(NamedTuple):
     columns: Array
     """int32."""
     lengths: Array
-    """int32: the pairs of 4-neighbours along the border."""
+    """int32: the pairs of neighbours along the border."""
     sums: Array
     """int64: the sum of the values on those pairs."""
 
 
 @primitive
 def components(backend: Backend, counts: Array, required: int, valid: Array) -> tuple[Array, np.ndarray]:
-    """Join the 4-neighbours whose (B, 2, H, W) uint16 ``counts`` equal ``required`` and that are both ``valid``.
+    """Join the neighbours whose uint16 ``counts`` equal ``required`` and that are both ``valid``.
 
-    Returns (B, H, W) int32 regions, numbered from 0 by first pixel through the whole batch and -1 where not
+    Returns (B, *shape) int32 regions, numbered from 0 by first pixel through the whole batch and -1 where not
     valid, and ``starts``, the (B + 1,) host array of each image's first number.
     """
 
 
+def connected(backend: Backend, labels: Array) -> tuple[Array, np.ndarray]:
+    """The :func:`components` of equal value in (B, *shape) integer maps. Negative pixels are not valid."""
+    equal = backend.xp.zeros((len(labels), labels.ndim - 1, *labels.shape[1:]), np.uint16)
+    for direction in range(labels.ndim - 1):
+        later_axes = (slice(None),) * direction
+        own, following = (..., slice(-1), *later_axes), (..., slice(1, None), *later_axes)
+        equal[:, direction][own] = labels[own] == labels[following]
+    return components(backend, equal, 1, backend.to_device(labels >= 0))
+
+
+@primitive
+def join(backend: Backend, n_nodes: int, first: Array, second: Array) -> tuple[Array, int]:
+    """The groups that int32 pairs of nodes make: each node's int32 group, numbered by lowest node, and their count."""
+
+
 @primitive
 def measure(backend: Backend, regions: Array, n_regions: int) -> tuple[Array, Array]:
-    """The int32 size of each region of a (B, H, W) int32 map, and the flat index of its first pixel.
+    """The int32 size of each region of an int32 map, and the flat index of its first pixel.
 
     Negative pixels belong to no region. A region without pixels has ``regions.size`` as its first.
     """
@@ -45,9 +64,9 @@ def look_up(backend: Backend, table: Array, regions: Array, no_data: float) -> A
 
 @primitive
 def borders(backend: Backend, regions: Array, values: Array, columns: Array) -> Borders:
-    """The borders between the regions of (B * M, H, W) int32 maps, with their (B, 2, H, W) uint16 ``values`` summed.
+    """The borders between the regions of (B * M, *shape) int32 maps, with B images' uint16 ``values`` summed.
 
-    Each region is 4-connected, and each map's numbers lie above those of the map before it. Region r appears in
+    Each region is connected, and each map's numbers lie above those of the map before it. Region r appears in
     its neighbours' rows as ``columns[r]``, which is r or negative. Regions with a negative one have empty rows,
     and borders with the same negative one count as one border.
     """
