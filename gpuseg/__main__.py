@@ -1,8 +1,6 @@
-"""``python -m gpuseg`` is the ``gpuseg`` command."""
+"""``python -m gpuseg``."""
 
-import sys
-
-from gpuseg.cli import main
+from gpuseg.cli.process import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

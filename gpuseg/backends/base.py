@@ -1,6 +1,5 @@
 """What every algorithm may assume of the device it runs on."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -92,7 +91,7 @@ class Backend(ABC):
 
     def for_inputs(self, *inputs: object) -> Self:
         """The same device, delivering CuPy arrays if any of ``inputs`` is on a GPU, and else NumPy arrays."""
-        other = copy.copy(self)
+        other = self._copy()
         other.results_on_gpu = any(map(on_gpu, inputs))
         return other
 
@@ -127,14 +126,19 @@ class Backend(ABC):
 
     def with_threads(self, threads: int) -> Self:
         """The same device, with another budget of host threads."""
-        other = copy.copy(self)
+        other = self._copy()
         other.threads = threads
         return other
 
     def with_memory(self, n_bytes: int) -> Self:
         """The same device, with this much of its memory to size work against."""
-        other = copy.copy(self)
+        other = self._copy()
         other.memory = n_bytes
+        return other
+
+    def _copy(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         return other
 
     def spans(self, length: int, grain: int = 1) -> list[tuple[int, int]]:

@@ -5,8 +5,6 @@ They import NumPy and the pipelines only inside ``run``, which keeps ``--help`` 
 """
 
 import argparse
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -24,8 +22,6 @@ _COMMANDS = ("segment", "fuse", "train", "predict", "evaluate", "demo", "doctor"
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
-    atexit.register(gc.freeze)  # Spares the exit a slow collection of Numba's objects.
-    gc.set_threshold(10_000)  # And the start, which makes them, many quick ones.
     options = _parser().parse_args(arguments)
     try:
         with _interruptible(), warnings.catch_warnings():

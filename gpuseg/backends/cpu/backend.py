@@ -9,10 +9,6 @@ from gpuseg.backends.grain import CPU_GRAIN
 
 _WORKING_BYTES = 1 << 30  # Larger batches gain nothing on a CPU.
 
-# Once a block this large has been freed, glibc keeps smaller ones for reuse (mallopt(3), M_MMAP_THRESHOLD). Until
-# then it hands them back after every image, and page faults take up to a quarter of the time.
-np.empty(31 << 20, np.uint8)
-
 
 class CpuBackend(Backend):
     kind = "cpu"

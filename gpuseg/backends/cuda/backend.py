@@ -55,17 +55,6 @@ class CudaBackend(Backend):
         self.name = f"cuda:{driver.ordinal}"
         self.threads = threads
 
-    def __copy__(self) -> "CudaBackend":
-        other = object.__new__(CudaBackend)
-        vars(other).update(vars(self))
-        return other
-
-    def __reduce__(self) -> tuple:
-        """A pickled result goes on with the device of the process that loads it, which may have no GPU."""
-        from gpuseg.backends import resolve
-
-        return resolve, ("auto", self.threads)
-
     def describe(self) -> str:
         return f"{self.name} ({self.driver.model})"
 

@@ -1,9 +1,10 @@
 """Finding a GPU that works, and driving it through CuPy."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from gpuseg.backends.base import Array
 from gpuseg.backends.cuda import loader
 from gpuseg.backends.cuda.backend import CudaBackend
+from gpuseg.backends.cuda.kernel_cache import writable_kernel_cache
 
 
 class DeviceError(ValueError, RuntimeError):
@@ -65,7 +67,10 @@ class CupyDriver:
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         from cupyx import empty_pinned
 
-        return empty_pinned(shape, dtype) if all(shape) else np.empty(shape, dtype)
+        if all(shape):
+            with suppress(MemoryError, self.xp.cuda.runtime.CUDARuntimeError):
+                return empty_pinned(shape, dtype)
+        return np.empty(shape, dtype)  # Page-locked memory is scarce, and copies work without it.
 
     def record(self, launches: Callable[[], None]) -> Callable[[], None]:
         """A call that repeats ``launches``, which may not allocate or download, on the current stream."""
@@ -140,17 +145,43 @@ def _driver(ordinal: int) -> CupyDriver:
     return driver
 
 
+_FORKED = "start processes with multiprocessing's method 'spawn'"
+_was_forked_after_start = False
+
+
 @functools.cache
 def _survey() -> tuple[int, str]:
     """The number of GPUs, and the reason if there is none."""
+    if _was_forked_after_start:
+        return 0, f"this process was forked after CUDA had started, which CUDA does not allow; {_FORKED}"
     try:
-        import cupy
-    except ImportError as error:
+        with writable_kernel_cache():
+            import cupy
+    except (ImportError, OSError) as error:
         return 0, f"CuPy cannot be imported ({_first_line(error)}); install the extra cuda12 or cuda13"
     try:
         return cupy.cuda.runtime.getDeviceCount(), "CUDA lists no device"
     except RuntimeError as error:
-        return 0, f"CUDA does not start ({_first_line(error)}); check the NVIDIA driver with nvidia-smi"
+        return 0, f"CUDA does not start ({_first_line(error)}); {_remedy(error)}"
+
+
+def _remedy(error: Exception) -> str:
+    """Another library may have started CUDA before a fork. The child then gets an error of initialisation."""
+    if "cudaErrorInitializationError" in str(error):
+        return f"if this process was forked, {_FORKED}"
+    return "check the NVIDIA driver with nvidia-smi"
+
+
+def _after_fork() -> None:
+    """The parent's drivers stay in their cache, unused: freeing them would call CUDA."""
+    global _was_forked_after_start
+    if _survey.cache_info().currsize and gpu_count():
+        _was_forked_after_start = True
+        _survey.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _first_line(error: Exception) -> str:
@@ -168,11 +199,11 @@ def open_device(ordinal: int | None, threads: int) -> CudaBackend:
         raise DeviceError(f"device 'cuda' is not available: {reason}, or pass device 'cpu'")
     import cupy
 
-    if ordinal is None:
-        ordinal = cupy.cuda.runtime.getDevice()
-    if ordinal >= count:
+    if ordinal is not None and ordinal >= count:
         raise DeviceError(f"device is 'cuda:{ordinal}', but the GPUs here are numbered 0 to {count - 1}")
+    name = "cuda" if ordinal is None else f"cuda:{ordinal}"
     try:
-        return CudaBackend(_driver(ordinal), threads)
+        return CudaBackend(_driver(cupy.cuda.runtime.getDevice() if ordinal is None else ordinal), threads)
     except (RuntimeError, OSError, ImportError, cupy.cuda.compiler.CompileException) as error:
-        raise DeviceError(f"device 'cuda:{ordinal}' cannot run kernels: {_first_line(error)}") from error
+        cause = f"{_first_line(error)}; {_remedy(error)}"
+        raise DeviceError(f"device {name!r} cannot run kernels: {cause}") from error
