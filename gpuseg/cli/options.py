@@ -2,7 +2,10 @@
 
 import argparse
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuseg.files.grid import Reading
 
 _RUN_OPTIONS = ("save", "device", "threads", "workers", "scheduler", "shard")
 
@@ -29,6 +32,57 @@ def add_preset_option(parser: argparse.ArgumentParser) -> None:
 
 def add_regions_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--regions", type=count, metavar="K", help="how many regions (default: chosen)")
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    """What settles the questions that a file leaves open."""
+    group = parser.add_argument_group("reading files")
+    group.add_argument(
+        "--axes", help="the axes of files that do not name them, or name them wrongly: ZYX, CYX, ..."
+    )
+    group.add_argument(
+        "--series", type=series, metavar="S", help="which image of a file: a number from 0, or a name"
+    )
+    group.add_argument(
+        "--level", type=index, metavar="N", help="which level of a pyramid (default: 0, the finest)"
+    )
+    group.add_argument("--bands", metavar="1,2,4-9", help="the channels to use, counted from 1")
+    group.add_argument("--nodata", type=float, metavar="V", help="the value of pixels that have no data")
+
+
+def reading_of(options: argparse.Namespace) -> "Reading":
+    """What :func:`add_reading_options` parsed."""
+    from gpuseg.files.grid import Reading, parse_bands
+
+    bands = None if options.bands is None else parse_bands(options.bands)
+    return Reading(
+        axes=options.axes, series=options.series, level=options.level, bands=bands, nodata=options.nodata
+    )
+
+
+def add_volume_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ndim",
+        type=int,
+        choices=(2, 3),
+        default=2,
+        help="3 works on volumes, and takes a folder of slices for one (default: 2, plane by plane)",
+    )
+    add_spacing_option(parser)
+
+
+def add_spacing_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--spacing", type=numbers, metavar="Z,Y,X", help="the voxel size (default: the file's)"
+    )
+
+
+def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace outputs that came from another input or another command",
+    )
 
 
 def add_run_options(parser: argparse.ArgumentParser, extras: str) -> None:
@@ -62,6 +116,20 @@ def count(text: str) -> int:
     if not re.fullmatch(r"\s*0*[1-9][0-9]{0,17}\s*", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def index(text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
+def series(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else text
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(float(part) for part in text.split(","))
 
 
 def shard(text: str) -> tuple[int, int]:
