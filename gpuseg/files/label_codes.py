@@ -1,6 +1,7 @@
-"""How label values become the samples of a file. ``labels._as_written`` is the way back."""
+"""How label values become the samples of a file. ``written.as_written`` is the way back."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -15,7 +16,7 @@ _MAX_TABLE = 1 << 21  # The table of a PNG must fit in the text that Pillow read
 class LabelCode:
     """One way to store a set of values.
 
-    ``form`` says what a reader sees: ``"palette"``, a number below 256 shown in its label colour;
+    ``form`` says what a reader sees: ``"palette"``, a number below 256 shown in a colour;
     ``"numbers"``, one grey sample; ``"packed"``, a number spread over three bytes; or ``"colours"``, the
     classes' own.
     """
@@ -31,12 +32,19 @@ class LabelCode:
     palette: np.ndarray | None = None
     """256 packed colours."""
     table: tuple[int, ...] | None = None
-    """The value of each stored number, where the values are too wide for the format."""
+    """The value of each stored number, where the two differ."""
+    names: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def note(self) -> dict[str, Any]:
-        note = {"form": self.form, "regions": self.regions, "nodata": self.nodata}
-        return note if self.table is None else note | {"table": self.table}
+        note: dict[str, Any] = {"form": self.form, "regions": self.regions, "nodata": self.nodata}
+        if self.table is not None:
+            note["table"] = self.table
+        if self.palette is not None and self.stored is not None and self.palette is not label_colours():
+            note["palette"] = {str(index): int(self.palette[index]) for index in self.stored}
+        if self.names:
+            note["names"] = {str(value): name for value, name in self.names.items()}
+        return note
 
     @property
     def nodata_sample(self) -> int | None:
@@ -67,19 +75,43 @@ def region_code(low: int, high: int, is_tiff: bool, labels: np.ndarray | None = 
 
 
 def class_code(legend: Legend, is_tiff: bool, georeferenced: bool) -> LabelCode:
-    """The code that keeps the classes' own values or colours, with -1 stored as one that no class uses."""
+    """The code that keeps the classes' values, indices and colours, with -1 stored as one that no class uses."""
     values = np.array([-1, *sorted(legend.classes)], np.int64)
-    used, high = set(legend.classes), int(values[-1])
+    indices = [legend.codes.get(value, value) for value in values[1:].tolist()]
+    if (legend.codes or legend.palette) and len(indices) < 256 and max(indices) <= 0xFF:
+        code = _palette_code(legend, values, indices)
+    elif not legend.colours:
+        code = _number_code(values, is_tiff)
+    # Many TIFF readers give a palette's indices, but GIS programs need one sample to mark no data.
+    elif len(values) > 256 or (is_tiff and not georeferenced):
+        colours = np.array([_unused_grey(legend.classes), *values[1:]], np.int32)
+        code = LabelCode("colours", np.dtype(np.uint8), False, int(colours[0]), values, colours)
+    else:
+        code = _palette_code(legend, values, list(range(len(indices))), nodata=len(indices))
+    return replace(code, names=legend.names)
+
+
+def _palette_code(
+    legend: Legend, values: np.ndarray, indices: list[int], nodata: int | None = None
+) -> LabelCode:
+    """Each class at its index in a palette. ``nodata`` is an index, by default the largest unused one."""
+    if nodata is None:
+        nodata = max(set(range(256)) - set(indices))
+    colours = [legend.colour(value) for value in values[1:].tolist()]
+    stored = np.array([nodata, *indices], np.uint8)
+    palette = np.zeros(256, np.int32)
+    palette[stored] = [_unused_grey(colours), *colours]
     if legend.colours:
-        nodata = next(colour for colour in count(0, GREY if len(used) < 256 else 1) if colour not in used)
-        colours = np.array([nodata, *values[1:]], np.int32)
-        # Many TIFF readers give a palette's indices, but GIS programs need one sample to mark no data.
-        if len(values) > 256 or (is_tiff and not georeferenced):
-            return LabelCode("colours", np.dtype(np.uint8), False, nodata, values, colours)
-        indices = np.roll(np.arange(len(values), dtype=np.uint8), 1)
-        shown = np.zeros(256, np.int32)
-        shown[indices] = colours
-        return LabelCode("colours", np.dtype(np.uint8), False, nodata, values, indices, shown)
+        return LabelCode("colours", stored.dtype, False, int(palette[nodata]), values, stored, palette)
+    table = np.arange(256)
+    table[indices] = values[1:]
+    renumbered = tuple(table.tolist()) if legend.codes else None
+    return LabelCode("palette", stored.dtype, False, nodata, values, stored, palette, renumbered)
+
+
+def _number_code(values: np.ndarray, is_tiff: bool) -> LabelCode:
+    used = set(values[1:].tolist())
+    high = int(values[-1])
     if not is_tiff and high >= 1 << 24:
         return _tabled(values, regions=False)
     top = next(top for top in (0xFF, 0xFFFF, 0xFFFFFF, 2**31 - 1, 2**63 - 1) if max(high, len(used)) <= top)
@@ -87,6 +119,12 @@ def class_code(legend: Legend, is_tiff: bool, georeferenced: bool) -> LabelCode:
     form, dtype, palette = _storage(0, top, is_tiff)
     stored = np.array([nodata, *values[1:]], np.int32 if form == "packed" else dtype)
     return LabelCode(form, dtype, False, nodata, values, stored, palette)
+
+
+def _unused_grey(colours: Collection[int]) -> int:
+    """The darkest grey that is none of ``colours``, or the lowest colour if all greys may be taken."""
+    used = set(colours)
+    return next(colour for colour in count(0, GREY if len(used) < 256 else 1) if colour not in used)
 
 
 def _storage(low: int, high: int, is_tiff: bool) -> tuple[str, np.dtype, np.ndarray | None]:

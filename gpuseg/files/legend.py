@@ -1,10 +1,13 @@
 """What the values of a class map stand for, and the colours in which labels are shown."""
 
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+
+from gpuseg.core.census import are_colours
 
 GREY = 0x010101
 """A grey value times this is its packed colour."""
@@ -22,18 +25,35 @@ class Legend:
 
     classes: tuple[int, ...]
     colours: bool = False
+    palette: Mapping[int, int] = field(default_factory=dict)
+    """The colour in which the masks show each class, where the classes are numbers."""
+    codes: Mapping[int, int] = field(default_factory=dict)
+    """The index of each class in the masks' palette, where that is not the class itself."""
+    names: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_model(cls, model: Any) -> "Legend":
+        """The legend of a fitted ``PixelClassifier``."""
+        classes = tuple(model.classes_.tolist())
+        return cls(classes, model.colours_, model.palette_, model.codes_, model.class_names_)
 
     @classmethod
     def of(cls, classes: Iterable[int], colours: bool | None = None) -> "Legend":
         """The legend of ``classes``. Unless told, it takes values wider than 16 bits for colours."""
         values = tuple(int(value) for value in classes)
         if colours is None:
-            colours = 0xFFFF < max(values, default=0) <= 0xFFFFFF
+            colours = are_colours(max(values, default=0))
         return cls(values, bool(colours))
 
     def name(self, value: int) -> str:
         """A class as a user would type it."""
         return f"#{value:06X}" if self.colours else str(value)
+
+    def colour(self, value: int) -> int:
+        """The packed colour in which a class is shown."""
+        if self.colours:
+            return value
+        return self.palette.get(value, int(label_colours()[value % 256]))
 
 
 @functools.cache

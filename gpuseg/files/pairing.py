@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -11,9 +11,13 @@ from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, JPEG_SUFFIXES, LABEL_SU
 from gpuseg.files.raster import PathLike
 from gpuseg.files.stamps import read_kind
 
+VECTOR_SUFFIXES = frozenset({".geojson", ".gpkg", ".shp"})
+LABKIT_SUFFIX = ".labeling"
+_ANNOTATION_SUFFIXES = VECTOR_SUFFIXES | {LABKIT_SUFFIX}
+"""Of files that can only be masks."""
 _MASK_WORD = (
-    r"(?:masks?|labels?|gt|ground[ _-]?truth|truth|seg|segmentations?|annotations?|scribbles?"
-    r"|pred|predictions?)"
+    r"(?:(?:cp_)?masks?|labels?|labell?ing|gt|ground[ _-]?truth|truth|annotations?|scribbles?|pred"
+    r"|seg|(?:simple[ _-])?segmentations?(?: stage \d+)?|(?:object[ _-])?predictions?|object[ _-]identities)"
 )
 _IMAGE_WORD = r"(?:images?|img|raw|input|sat)"
 
@@ -41,17 +45,19 @@ def pair_files(images: PathLike, masks: PathLike, *, predictions: bool = False) 
     for path in (first, second):
         if not path.exists():
             raise ValueError(f"{path}: there is no such file or folder")
-    if not first.is_dir() and not second.is_dir():
+    if not is_folder(first) and not is_folder(second):
         return Pairing([(first, second)], [], [])
-    left, right = _listing(first, second), _listing(second, first)
+    left = _listing(first, second, LABEL_SUFFIXES)
+    right = _listing(second, first, LABEL_SUFFIXES | _ANNOTATION_SUFFIXES)
     if first.samefile(second):
-        left, right = _split(left)
+        left, right = _split(right)
         if predictions and not right:  # A folder may be scored against itself.
             right = dict(left)
     # A run may have put its labels among the images or the masks, under the very names that are looked for.
-    right = _preferring(right, outputs=False)
+    right = _preferring(right, lambda path: read_kind(path) is None)
+    right = _preferring(right, lambda path: not _is_annotation(path))
     if predictions:
-        left = _preferring(left, outputs=True)
+        left = _preferring(left, lambda path: read_kind(path) is not None)
     else:
         left = {path: name for path, name in left.items() if read_kind(path) != "labels"}
     pairs: list[tuple[Path, Path]] = []
@@ -75,27 +81,41 @@ def pair_files(images: PathLike, masks: PathLike, *, predictions: bool = False) 
     # One file stands for itself, so the rest of the other folder is not missing anything.
     return Pairing(
         sorted(pairs),
-        list(left) if second.is_dir() or not pairs else [],
-        list(right) if first.is_dir() or not pairs else [],
+        list(left) if is_folder(second) or not pairs else [],
+        list(right) if is_folder(first) or not pairs else [],
     )
 
 
-def _listing(root: Path, other: Path) -> dict[Path, PurePath]:
+def is_folder(path: Path) -> bool:
+    """Whether ``path`` holds files. A Zarr store counts as one file."""
+    return path.is_dir() and path.suffix.lower() != ".zarr"
+
+
+def bare_name(path: PurePath) -> str:
+    """The name of a file or folder without case, suffixes or a word such as ``_mask``."""
+    return _without_suffixes(_ANY_AFFIX.sub("", _stem(path)))
+
+
+def _is_annotation(path: PurePath) -> bool:
+    return path.suffix.lower() in _ANNOTATION_SUFFIXES
+
+
+def _listing(root: Path, other: Path, suffixes: Collection[str]) -> dict[Path, PurePath]:
     """Each file and its path below ``root``, without the other side's folder and gpuseg's extra outputs."""
-    if not root.is_dir():
+    if not is_folder(root):
         return {root: PurePath(root.name)}
-    names = {path: path.relative_to(root) for path in find_files(root, LABEL_SUFFIXES, skip=[other])}
+    names = {path: path.relative_to(root) for path in find_files(root, suffixes, skip=[other])}
     return {
         path: name
         for path, name in names.items()
         if not (set(name.parts[:-1]) & set(EXTRAS) and read_kind(path) in EXTRAS)
-        and (other.is_dir() or path.resolve() != other.resolve())
+        and (is_folder(other) or path.resolve() != other.resolve())
     }
 
 
-def _preferring(files: dict[Path, PurePath], outputs: bool) -> dict[Path, PurePath]:
-    """Where gpuseg's ``outputs`` and other files share a stem, only the former, or only the latter."""
-    preferred = {path for path in files if (read_kind(path) is not None) == outputs}
+def _preferring(files: dict[Path, PurePath], is_preferred: Callable[[Path], bool]) -> dict[Path, PurePath]:
+    """Without the files that share their stem with a preferred one."""
+    preferred = set(filter(is_preferred, files))
     taken = {(path.parent, _stem(path)) for path in preferred}
     return {
         path: name
@@ -106,10 +126,11 @@ def _preferring(files: dict[Path, PurePath], outputs: bool) -> dict[Path, PurePa
 
 def _split(files: dict[Path, PurePath]) -> tuple[dict[Path, PurePath], dict[Path, PurePath]]:
     """The images and the masks of one folder: by a word such as ``_mask``, or else JPEG against the rest."""
-    masks = {path: name for path, name in files.items() if _MASK_AFFIX.search(_plain(name.stem))}
+    masks = {path: name for path, name in files.items() if _MASK_AFFIX.search(_stem(name))}
     photos = {path for path in files if path.suffix.lower() in JPEG_SUFFIXES}
     if not masks and photos:
         masks = {path: name for path, name in files.items() if path not in photos}
+    masks |= {path: name for path, name in files.items() if _is_annotation(path)}
     return {path: name for path, name in files.items() if path not in masks}, masks
 
 
@@ -123,15 +144,18 @@ def _full_name(name: PurePath) -> str:
 
 
 def _stem(name: PurePath) -> str:
-    return _plain(PurePath(_full_name(name)).stem).removesuffix(".ome")
+    return _without_suffixes(_plain(name.name))
 
 
-def _bare(name: PurePath) -> str:
-    return _ANY_AFFIX.sub("", _stem(name))
+def _without_suffixes(name: str) -> str:
+    """``a`` for ``a.ome.tif``, ``a.nii.gz`` and ``a.tif.labeling``."""
+    stem, _, suffix = name.rpartition(".")
+    is_suffix = f".{suffix}" in LABEL_SUFFIXES | _ANNOTATION_SUFFIXES | {".ome", ".nii", ".gz"}
+    return _without_suffixes(stem) if stem and is_suffix else name
 
 
 def _without_mask_word(name: PurePath) -> str:
-    return _MASK_AFFIX.sub("", _stem(name))
+    return _without_suffixes(_MASK_AFFIX.sub("", _stem(name)))
 
 
 _KEYS: tuple[Callable[[PurePath], Hashable], ...] = (
@@ -139,6 +163,6 @@ _KEYS: tuple[Callable[[PurePath], Hashable], ...] = (
     lambda name: (name.parent, name.stem),
     lambda name: (_plain(str(name.parent)), _stem(name)),
     lambda name: (_plain(str(name.parent)), _without_mask_word(name)),
-    lambda name: (_plain(str(name.parent)), _bare(name)),
+    lambda name: (_plain(str(name.parent)), bare_name(name)),
     _without_mask_word,
 )

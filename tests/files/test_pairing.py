@@ -51,6 +51,13 @@ def test_a_folder_that_cannot_be_listed_is_reported(tmp_path):
         ("v1.2 x.jpg", "v1.2 x.mat"),
         ("café 1.jpg", unicodedata.normalize("NFD", "café 1.png")),
         ("val/a.png", "a.mat"),
+        ("cell 1.tif", "cell 1_Simple Segmentation.tiff"),
+        ("cell 1.tif", "cell 1_Simple Segmentation Stage 2.npy"),
+        ("a.tif", "a.tif.labeling"),
+        ("a.ome.tif", "a.ome.tif-labels.png"),
+        ("a.ome.tif", "a.geojson"),
+        ("a.tif", "a - Labels.tif"),
+        ("a.tif", "a_cp_masks.png"),
     ],
 )
 def test_names_that_pair(tmp_path, image, mask):
@@ -92,7 +99,9 @@ def test_a_name_that_fits_two_files_is_refused(tmp_path, images, masks):
         pair_files(touch(tmp_path / "i", *images), touch(tmp_path / "m", *masks))
 
 
-@pytest.mark.parametrize(("image", "mask"), [("a.png", "a_mask.png"), ("a.jpg", "a.png")])
+@pytest.mark.parametrize(
+    ("image", "mask"), [("a.png", "a_mask.png"), ("a.jpg", "a.png"), ("a.tif", "a.tif.labeling")]
+)
 def test_images_and_masks_in_one_folder(tmp_path, image, mask):
     assert names(pair_files(touch(tmp_path, image, mask), tmp_path)) == [(image, mask)]
 
@@ -129,3 +138,8 @@ def test_an_image_is_never_its_own_mask(tmp_path):
     folder = touch(tmp_path, "images/a.png", "masks/a.png")
     assert pair_files(folder, folder).pairs == []
     assert len(pair_files(folder, folder, predictions=True).pairs) == 2
+
+
+def test_a_mask_comes_before_the_polygons_that_it_was_drawn_from(tmp_path):
+    pairing = pair_files(touch(tmp_path / "i", "a.tif"), touch(tmp_path / "m", "a.png", "a.geojson"))
+    assert names(pairing) == [("a.tif", "a.png")]
