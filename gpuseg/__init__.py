@@ -16,6 +16,7 @@ _HOMES = {
     "fuse": "consensus.api",
     "gabor": "ops.gabor",
     "gabor_bank": "ops.gabor",
+    "measure": "regions.measure",
     "random_walker": "ops.random_walker",
     "read_image": "files.images",
     "read_labels": "files.labels",
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from gpuseg.ops.gabor import gabor_bank as gabor_bank
     from gpuseg.ops.random_walker import random_walker as random_walker
     from gpuseg.ops.roberts import roberts as roberts
+    from gpuseg.regions.measure import measure as measure
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""What the pipelines share about regions: their graphs, merging and measuring."""
