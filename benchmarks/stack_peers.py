@@ -1,5 +1,6 @@
 """What the two benchmarks of the stack share: the data sets, scribbles, and the peers."""
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable
@@ -17,13 +18,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import gpuseg
-from gpuseg.backends import resolve
-from gpuseg.classifier.boxes import Box
-from gpuseg.classifier.extraction import Block
-from gpuseg.classifier.features import MULTISCALE
-from gpuseg.classifier.forms import Batch
-from gpuseg.classifier.sampling import survey
-from gpuseg.classifier.training import training_pairs
+from gpuseg.backends import Backend, resolve
+from gpuseg.classifier.extraction import Planes, Slab, Window, tiles_of
+from gpuseg.classifier.inputs import training_examples
+from gpuseg.classifier.presets import PRESETS
+from gpuseg.classifier.survey import survey
+from gpuseg.core.box import Box
+from gpuseg.core.source import as_source
+from gpuseg.execute.tiles import Tile
 
 DATA_SETS = {"sandstone": (), "dubai": (0x9B9B9B, 0x000000), "isbi": ()}
 """Each with its unlabelled values."""
@@ -117,27 +119,35 @@ class PlainXgboost:
         from xgboost import XGBClassifier
 
         with self.backend.active():
-            pairs = training_pairs(images, masks, -1)
-            self.found = survey(self.backend, pairs, MULTISCALE, (), np.random.default_rng(0))
+            examples = training_examples(images, masks)
+            features = PRESETS["default"].features
+            self.found = survey(self.backend, examples, features, (), np.random.default_rng(0))
         model = XGBClassifier(n_jobs=self.backend.threads, device=self.backend.name)
         self.booster = model.fit(self.found.samples.features, self.found.samples.labels).get_booster()
         self.booster.set_param("nthread", 1)  # The blocks share the threads.
         return self
 
     def predict(self, image: np.ndarray) -> np.ndarray:
-        backend, labels = self.backend, np.empty(image.shape[:2], np.int32)
+        extractor = self.found.extractor
+        planes = Planes([as_source(image)])
+        labels = np.empty(planes.bounds.shape, np.int32)
 
-        def classify(block: Block) -> None:
-            rows = block.features.reshape(len(block.features), -1).T  # A GPU reads columns best, a CPU rows.
-            rows = rows.copy() if backend.kind == "cpu" else rows
+        def label_block(slab: Slab, backend: Backend, block: Box) -> None:
+            rows = slab.features_in(backend, block).reshape(-1, block.size).T
+            rows = rows.copy() if backend.kind == "cpu" else rows  # A GPU reads columns best, a CPU rows.
             margins = self.booster.inplace_predict(rows, predict_type="margin")
             best = margins.argmax(axis=1) if margins.ndim == 2 else (margins > 0).astype(np.int32)
             found = backend.to_device(self.found.classes)[best]
-            labels[block.box.slices] = backend.download(found).reshape(block.box.shape)
+            labels[block.slices] = backend.download(found).reshape(block.shape)
 
-        with backend.active():
-            self.found.extractor.visit(backend, Batch([image]), Box.whole(image.shape), classify)
-        return labels
+        def label_tile(backend: Backend, tile: Tile) -> None:
+            slab = Window(backend, extractor, planes, tile.window).slab(tile.core)
+            backend.share(functools.partial(label_block, slab), extractor.blocks(backend, tile.core))
+
+        with self.backend.active():
+            shape = extractor.tile_shape(self.backend, planes.sources[0])
+            extractor.run(self.backend, label_tile, planes, tiles_of(planes.bounds, shape))
+        return labels[0]
 
 
 class LibraryStack:

@@ -178,18 +178,18 @@ extern "C" __global__ void probe(const float* __restrict__ planes, const float* 
 }
 
 // A row of expand's table: planes of shape (n_planes, n_images, height, width), and where they go.
-struct Source {
+struct Layer {
     const float* planes;
     i64 n_planes, n_images, height, width, level, first_image, top, left, first_out;
 };
 
-__device__ inline void expand_pixel(const float* __restrict__ planes, const Source& source, Pixel at,
+__device__ inline void expand_pixel(const float* __restrict__ planes, const Layer& layer, Pixel at,
                                     float* __restrict__ out, i64 out_stride) {
-    const int n_planes = source.n_planes, height = source.height, width = source.width, level = source.level;
-    const int size = 1 << level, y = source.top + at.y, x = source.left + at.x;
+    const int n_planes = layer.n_planes, height = layer.height, width = layer.width, level = layer.level;
+    const int size = 1 << level, y = layer.top + at.y, x = layer.left + at.x;
     const int row = y >> level, column = x >> level;
-    const i64 stride = source.n_images * height * width;
-    planes += ((source.first_image + at.plane) * height + row) * width + column;
+    const i64 stride = layer.n_images * height * width;
+    planes += ((layer.first_image + at.plane) * height + row) * width + column;
     if (level == 0) {
         for (int p = 0; p < n_planes; ++p) out[p * out_stride] = planes[p * stride];
         return;
@@ -203,14 +203,14 @@ __device__ inline void expand_pixel(const float* __restrict__ planes, const Sour
     }
 }
 
-// out is (all planes, n_images, height, width). The grid's z runs over the sources, and a thread owns one pixel
-// of every plane of its source.
+// out is (all planes, n_images, height, width). The grid's z runs over the layers, and a thread owns one pixel
+// of every plane of its layer.
 extern "C" __global__ void expand(const i64* __restrict__ table, float* __restrict__ out, int n_images, int height,
                                   int width) {
     const Pixel at = own_pixel(width);
     if (at.y >= height || at.x >= width) return;
-    const Source source = reinterpret_cast<const Source*>(table)[blockIdx.z];
+    const Layer layer = reinterpret_cast<const Layer*>(table)[blockIdx.z];
     const i64 stride = (i64)n_images * height * width;
-    out += source.first_out * stride + ((i64)at.plane * height + at.y) * width + at.x;
-    expand_pixel(source.planes, source, at, out, stride);
+    out += layer.first_out * stride + ((i64)at.plane * height + at.y) * width + at.x;
+    expand_pixel(layer.planes, layer, at, out, stride);
 }

@@ -10,11 +10,11 @@ from gpuseg.backends.forest import Forest
 from gpuseg.backends.primitives.svm import RbfMachine, prepare_rbf, rbf_scores
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier.boosters import export_lightgbm, fit_lightgbm
-from gpuseg.classifier.features import Field
 from gpuseg.classifier.folds import Fold
 from gpuseg.classifier.placement import CPU, Placement
 from gpuseg.classifier.sampling import Samples
 from gpuseg.classifier.svm import fit_svm
+from gpuseg.features.sets import Feature
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -35,7 +35,7 @@ class BaseLearners:
         backend: Backend,
         placement: Placement,
         samples: Samples,
-        traits: list[Field],
+        traits: list[Feature],
         folds: list[Fold],
         seed: int,
     ) -> None:

@@ -1,20 +1,23 @@
 """The public face of the stack."""
 
+import dataclasses
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from gpuseg.backends import Array, Device, resolve
+from gpuseg.classifier.inputs import as_bands, model_input, training_examples
 from gpuseg.classifier.model import LEARNERS, Evaluator, Model
-from gpuseg.classifier.prediction import OUTPUTS, Outputs, Predictor
+from gpuseg.classifier.prediction import OUTPUTS, Outputs, Predictor, Request
 from gpuseg.classifier.presets import PRESETS
 from gpuseg.classifier.storage import load_model, save_model
-from gpuseg.core.arguments import as_image, ignored_values, whole_number
+from gpuseg.core.arguments import ignored_values, whole_number
+from gpuseg.core.axes import ChannelAxis
+from gpuseg.core.source import Source
 
-_PARAMETERS = ("ignore", "preset", "tune", "random_state", "device", "threads")
+_PARAMETERS = ("ignore", "ndim", "preset", "tune", "random_state", "device", "threads")
 
 
 class PixelClassifier:
@@ -28,6 +31,8 @@ class PixelClassifier:
     ignore : int or sequence of int, optional
         Mask values that mean "unlabelled", as negative values always do. Pass ``0`` for scribbles on a
         background of zeros, and ``()`` to say that 0 is a class in masks that are mostly zeros.
+    ndim : {2, 3}
+        With 3, it learns from volumes and looks along all three axes. With 2, it takes a volume plane by plane.
     preset : {"default", "paper"}
         ``"default"`` has multiscale features, and XGBoost goes on from the best blend of the base scores.
         ``"paper"`` has the raw values, a Gabor bank, Canny and Roberts, and XGBoost sees the base
@@ -50,6 +55,16 @@ class PixelClassifier:
         ``"mean_iou"``, and the ``"device"`` that it trained on. Other keys describe the training data.
     colours_ : bool
         Whether the classes are packed 0xRRGGBB colours.
+    class_names_, palette_, codes_ : dict
+        The name, the 0xRRGGBB colour and the palette index of each class value that was given one.
+    n_channels_ : int
+        The channels that it reads.
+    bands_ : tuple of int or None
+        Which channels of an image those are, counted from 1; None for all.
+    spacing_ : tuple of float or None
+        The size of a training pixel along each of the ``ndim`` axes, if that was known.
+    feature_names_ : list of str
+        A name for each of the :meth:`features`.
 
     References
     ----------
@@ -71,6 +86,7 @@ class PixelClassifier:
         self,
         ignore: int | Sequence[int] | None = None,
         *,
+        ndim: int = 2,
         preset: str = "default",
         tune: bool = False,
         random_state: int | None = 0,
@@ -78,76 +94,143 @@ class PixelClassifier:
         threads: int | None = None,
     ) -> None:
         self.ignore = ignore
+        self.ndim = ndim
         self.preset = preset
         self.tune = tune
         self.random_state = random_state
         self.device = device
         self.threads = threads
 
-    def fit(self, images: Any, masks: Any, *, colours: bool = False, channel_axis: int | None = -1) -> Self:
-        """Train on one image and its mask, or on any number of them.
+    def fit(
+        self,
+        images: Any,
+        masks: Any,
+        *,
+        channel_axis: ChannelAxis = "auto",
+        spacing: Any = None,
+        bands: Sequence[int] | None = None,
+        colours: bool = False,
+        class_names: Mapping[int, str] | None = None,
+        palette: Mapping[int, int] | None = None,
+        codes: Mapping[int, int] | None = None,
+    ) -> Self:
+        """Train on one image or volume and its mask, or on any number of them.
 
         Parameters
         ----------
-        images : (H, W) or (H, W, C) array, or an iterable of them
-            Each is read once and then let go, so a generator may stream thousands. Pixels that are not
-            finite have no data, and are not trained on.
-        masks : (H, W) array of whole numbers, or an iterable of them
+        images : (H, W), (Z, H, W) or (T, Z, H, W) array with or without channels, or an iterable of them
+            Each is taken once and then let go, so a generator may stream thousands. Of a Zarr, HDF5, Dask or
+            memory-mapped array, only the surroundings of the labels are read. Pixels that are not finite have
+            no data, and are not trained on.
+        masks : array of whole numbers with one value for each pixel, or an iterable of them
             Dense masks or scribbles.
+        channel_axis : int, None or "auto"
+            The axis of the channels. By default it is the one that the mask lacks.
+        spacing : sequence of float, optional
+            The size of a pixel, in the order of the axes.
+        bands : sequence of int, optional
+            The channels to use, counted from 1. The model takes them from every image that has more channels
+            than this; an image with just as many is taken to hold these.
         colours : bool
             Record that the class values are packed 0xRRGGBB colours.
-        channel_axis : int
-            The axis of the channels in images that have them.
+        class_names, palette, codes : dict, optional
+            A name, a 0xRRGGBB colour and a palette index for each class value, which output files then carry.
         """
-        from gpuseg.classifier.training import train, training_pairs
+        from gpuseg.classifier.training import train
 
+        _one_of(self.ndim, "ndim", (2, 3))
         _one_of(self.preset, "preset", tuple(PRESETS))
         _one_of(self.tune, "tune", (False, True))
         ignore = None if self.ignore is None else ignored_values(self.ignore)
         seed = None if self.random_state is None else whole_number(self.random_state, "random_state", 0)
-        pairs = training_pairs(images, masks, channel_axis)
-        first = list(itertools.islice(pairs, 1))
-        if not first:
+        bands = as_bands(bands)
+        legend = {
+            "class_names": _by_class(class_names, "class_names", lambda name, _: str(name)),
+            "palette": _by_class(palette, "palette", functools.partial(whole_number, low=0, high=0xFFFFFF)),
+            "codes": _by_class(codes, "codes", functools.partial(whole_number, low=0)),
+        }
+        examples = training_examples(
+            images, masks, ndim=int(self.ndim), channel_axis=channel_axis, spacing=spacing, bands=bands
+        )
+        first = next(examples, None)
+        if first is None:
             raise ValueError("images is empty; pass at least one image and its mask")
-        backend = resolve(self.device, self.threads, first[0][0])
-        stream = itertools.chain(first, pairs)
         model = train(
-            backend,
-            stream,
+            resolve(self.device, self.threads, first.image, many=True),
+            itertools.chain([first], examples),
+            ndim=int(self.ndim),
             preset=self.preset,
             ignore=ignore,
             tune=bool(self.tune),
             colours=bool(colours),
             seed=seed,
         )
-        return self._adopt(model)
+        known: dict[str, Any] = {
+            name: {value: entries[value] for value in model.classes.tolist() if value in entries}
+            for name, entries in legend.items()
+        }
+        return self._adopt(dataclasses.replace(model, bands=bands, **known))
 
     def predict(
-        self, image: Array, *, learner: str = "stack", channel_axis: int | None = -1, tile: int | None = None
+        self,
+        image: Array,
+        *,
+        learner: str = "stack",
+        channel_axis: ChannelAxis = "auto",
+        spacing: Any = None,
+        tile: int | None = None,
+        out: Any = None,
     ) -> Array:
-        """The class of each pixel: (H, W) int32 in the masks' own values, and -1 where there is no data.
+        """The class of each pixel: int32 in the masks' own values, and -1 where there is no data.
 
-        ``learner`` is ``"stack"``, or ``"lightgbm"`` or ``"svm"`` for one base learner alone. Large images,
-        memory maps included, are worked through in tiles whose side is ``tile`` or fits the free memory. The
-        result does not depend on it.
+        Parameters
+        ----------
+        image : (H, W), (Z, H, W) or (T, Z, H, W) array, with or without channels
+            A Zarr, HDF5 or memory-mapped array is read tile by tile. A Dask array gives a lazy Dask array.
+        learner : {"stack", "lightgbm", "svm"}
+            The whole stack, or one base learner alone.
+        channel_axis : int, None or "auto"
+            The axis of the channels. By default it is the one that has the model's number of them.
+        spacing : sequence of float, optional
+            The size of a pixel, if it is not that of the training images. Features keep their physical size.
+        tile : int, optional
+            The longest side of a tile; by default, what fits the memory. The result does not depend on it.
+        out : array, optional
+            A Zarr, HDF5, memory-mapped or other array that is written chunk by chunk, and returned.
         """
-        return self._one(image, "labels", learner, channel_axis, tile)
+        predictor = self.predictor(["labels"], learner=learner, spacing=spacing, tile=tile, like=image)
+        return predictor.whole(self._source(image, channel_axis), out)
 
     def predict_proba(
-        self, image: Array, *, learner: str = "stack", channel_axis: int | None = -1, tile: int | None = None
+        self,
+        image: Array,
+        *,
+        learner: str = "stack",
+        channel_axis: ChannelAxis = "auto",
+        spacing: Any = None,
+        tile: int | None = None,
+        out: Any = None,
     ) -> Array:
-        """(H, W, n_classes) float32 in the order of ``classes_``; all 0 where there is no data.
+        """(..., n_classes) float32 in the order of ``classes_``; all 0 where there is no data.
 
-        :meth:`predict` gives the class with the highest. They favour rare classes as far as that raised the
-        held-out IoU.
+        :meth:`predict` gives the class with the highest, and has the same options. They favour rare classes as
+        far as that raised the held-out IoU.
         """
-        return self._one(image, "probabilities", learner, channel_axis, tile)
+        predictor = self.predictor(["probabilities"], learner=learner, spacing=spacing, tile=tile, like=image)
+        return predictor.whole(self._source(image, channel_axis), out)
 
     def predict_many(
-        self, images: Iterable[Array], *, learner: str = "stack", channel_axis: int | None = -1
+        self,
+        images: Iterable[Array],
+        *,
+        learner: str = "stack",
+        channel_axis: ChannelAxis = "auto",
+        spacing: Any = None,
     ) -> Iterator[Array]:
         """The labels of any iterable of images of any sizes: lazy, batched and in order."""
-        results = self.predict_outputs(images, ("labels",), learner=learner, channel_axis=channel_axis)
+        results = self.predict_outputs(
+            images, ("labels",), learner=learner, channel_axis=channel_axis, spacing=spacing
+        )
         return (result["labels"] for result in results)
 
     def predict_outputs(
@@ -156,18 +239,20 @@ class PixelClassifier:
         outputs: Sequence[str] = OUTPUTS,
         *,
         learner: str = "stack",
-        channel_axis: int | None = -1,
+        channel_axis: ChannelAxis = "auto",
+        spacing: Any = None,
     ) -> Iterator[Outputs]:
         """As :meth:`predict_many`, giving a dict of ``outputs`` for each image, all made in one pass.
 
-        ``"confidence"`` is the highest probability, (H, W) float32.
+        ``"confidence"`` is the highest probability, as float32.
         """
         self._check_request(learner, outputs)
-        checked = (as_image(image, channel_axis) for image in images)
+        sources = (self._source(image, channel_axis) for image in images)
 
         def results() -> Iterator[Outputs]:
-            for first in checked:
-                yield from self._predictor(learner, outputs, first).many(itertools.chain([first], checked))
+            for first in sources:
+                predictor = self.predictor(outputs, learner=learner, spacing=spacing, like=first, many=True)
+                yield from predictor.many(itertools.chain([first], sources))
 
         return results()
 
@@ -183,20 +268,60 @@ class PixelClassifier:
             raise TypeError(
                 f"source is a {type(source).__name__}; pass something with shape, dtype and slicing"
             )
-        as_image(np.broadcast_to(np.zeros((), source.dtype), source.shape), -1, "source")
-        return self._predictor(learner, outputs, source).tiles(source, whole_number(tile, "tile", 1))
+        predictor = self.predictor(outputs, learner=learner, like=source)
+        image = self._source(source, "auto", "source")
+        if image.ndim != 2:
+            raise ValueError(f"source has shape {source.shape}; pass a volume to predict, with out=")
+        boxes, places = itertools.tee(image.bounds.grid(whole_number(tile, "tile", 1)))
+        results = predictor.boxes(image, boxes, "source")
+        return ((box.start[0], box.start[1], result) for box, result in zip(places, results, strict=True))
+
+    def features(self, image: Array, *, channel_axis: ChannelAxis = "auto", spacing: Any = None) -> Array:
+        """(..., n_features) float32: what the learners see of each pixel, in the order of ``feature_names_``."""
+        return self.predictor(spacing=spacing, like=image).features(self._source(image, channel_axis))
+
+    def predictor(
+        self,
+        outputs: Sequence[str] = OUTPUTS,
+        *,
+        learner: str = "stack",
+        spacing: Any = None,
+        tile: int | None = None,
+        like: Any = None,
+        many: bool = False,
+    ) -> Predictor:
+        """For gpuseg's own pipelines: the model, ready on the device that an input ``like`` this one chooses."""
+        model = self._check_request(learner, outputs)
+        backend = resolve(self.device, self.threads, like, many=many or like is None)
+        if backend.describe() not in self._evaluators:
+            with backend.active():
+                self._evaluators[backend.describe()] = Evaluator(backend, model.stack)
+        request = Request(model, self._evaluators[backend.describe()], learner, outputs)
+        return Predictor(backend, request, spacing, None if tile is None else whole_number(tile, "tile", 1))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which appears whole or not at all."""
-        save_model(self._fitted(), path)
+        save_model(self.to_model(), path)
 
     @classmethod
     def load(
         cls, path: str | os.PathLike[str], *, device: Device = "auto", threads: int | None = None
     ) -> Self:
         """A saved model, for any device. The file holds no code; a damaged or newer one is a ValueError."""
-        model = load_model(path)
-        return cls(preset=model.preset, device=device, threads=threads)._adopt(model)
+        return cls.from_model(load_model(path, "pixels"), device=device, threads=threads)
+
+    @classmethod
+    def from_model(cls, model: Model, *, device: Device = "auto", threads: int | None = None) -> Self:
+        """For gpuseg's own pipelines: the inverse of :meth:`to_model`."""
+        return cls(ndim=model.ndim, preset=model.preset, device=device, threads=threads)._adopt(model)
+
+    def to_model(self) -> Model:
+        """For gpuseg's own pipelines: all that was learnt, as plain data."""
+        if not hasattr(self, "_model"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError("this PixelClassifier is not fitted yet; call fit, or PixelClassifier.load")
+        return self._model
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments of the constructor."""
@@ -229,35 +354,39 @@ class PixelClassifier:
         self.classes_ = model.classes.copy()
         self.report_ = model.report
         self.colours_ = model.colours
+        self.class_names_ = dict(model.class_names)
+        self.palette_ = dict(model.palette)
+        self.codes_ = dict(model.codes)
+        self.n_channels_ = model.form.n_channels
+        self.bands_ = model.bands
+        self.spacing_ = model.spacing
+        self.feature_names_ = model.extractor.features.names
         return self
-
-    def _fitted(self) -> Model:
-        if not hasattr(self, "_model"):
-            from sklearn.exceptions import NotFittedError
-
-            raise NotFittedError("this PixelClassifier is not fitted yet; call fit, or PixelClassifier.load")
-        return self._model
 
     def _check_request(self, learner: str, outputs: Sequence[str]) -> Model:
         _one_of(learner, "learner", LEARNERS)
         if isinstance(outputs, str) or not outputs or not set(outputs) <= set(OUTPUTS):
             raise ValueError(f"outputs is {outputs!r}; pass a list with some of {OUTPUTS}")
-        return self._fitted()
+        return self.to_model()
 
-    def _predictor(self, learner: str, outputs: Sequence[str], image: Any) -> Predictor:
-        model = self._check_request(learner, outputs)
-        backend = resolve(self.device, self.threads, image)
-        if backend.describe() not in self._evaluators:
-            with backend.active():
-                self._evaluators[backend.describe()] = Evaluator(backend, model.stack)
-        return Predictor(backend, model, self._evaluators[backend.describe()], learner, outputs)
+    def _source(self, image: Any, channel_axis: ChannelAxis, name: str = "image") -> Source:
+        """Every input of a prediction passes through here."""
+        model = self.to_model()
+        n_channels = model.form.n_channels
+        return model_input(
+            image, channel_axis, name, ndim=model.ndim, n_channels=n_channels, bands=model.bands
+        )
 
-    def _one(
-        self, image: Array, output: str, learner: str, channel_axis: int | None, tile: int | None
-    ) -> Array:
-        image = as_image(image, channel_axis)
-        tile = None if tile is None else whole_number(tile, "tile", 1)
-        return self._predictor(learner, (output,), image).one(image, tile)[output]
+
+def _by_class(
+    entries: Mapping[int, Any] | None, name: str, check: Callable[[Any, str], Any]
+) -> dict[int, Any]:
+    if not isinstance(entries, Mapping | None):
+        raise TypeError(f"{name} is {entries!r}; pass a dict whose keys are the class values")
+    return {
+        whole_number(value, f"a key of {name}", -(2**31)): check(entry, f"{name}[{value}]")
+        for value, entry in (entries or {}).items()
+    }
 
 
 def _one_of(value: Any, name: str, choices: tuple) -> None:

@@ -1,19 +1,25 @@
 """The form of a model's images (channels and value range), and the conversions into it that are certain."""
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.classifier.boxes import Box
-from gpuseg.core.arguments import as_array
+from gpuseg.classifier.inputs import is_in_memory, read_excerpts
+from gpuseg.core.box import Box
+from gpuseg.core.source import Source
 
 BYTE_STEPS = (1.0, 257.0, 1 / 255)
 """8-bit pictures are commonly stored as multiples of these."""
 _FAR_ABOVE_ONE = 8
-_SCAN_PIXELS = 1 << 22
+_SCAN_VALUES = 1 << 22
+_SMALL_PIXELS = 1 << 20  # A lazy source of more is judged by its excerpts.
+_OPAQUE = "opaque"
+_GREY = "grey"
+_LEVELS = "on 256 levels"
 
 
 class Form(NamedTuple):
@@ -37,48 +43,76 @@ class Form(NamedTuple):
 
 
 class Conversion(NamedTuple):
-    """The channels to take, and the step of the 8-bit levels before and after."""
+    """How the pixels of an image are brought into a model's form."""
 
     channels: tuple[int, ...] | None = None
+    """The channels to take."""
     steps: tuple[float, float] | None = None
+    """The step of the 8-bit levels, before and after."""
+    premises: tuple[str, ...] = ()
+    """What only excerpts of the image have shown, so that every piece that is read must bear it out."""
 
-
-class Batch(NamedTuple):
-    """Images of one shape and type. Each is an array, or anything that gives one when it is sliced."""
-
-    images: Sequence[Any]
-    conversion: Conversion = Conversion()
-
-    @property
-    def bounds(self) -> Box:
-        return Box.whole(self.images[0].shape)
-
-    def read(self, backend: Backend, box: Box) -> Array:
-        """(B, height, width, C) on the device, converted."""
+    def apply(self, backend: Backend, pixels: Array) -> Array:
+        """(..., C) on the device, converted."""
         xp = backend.xp
-        parts = [as_array(image[box.slices], "image") for image in self.images]
-        pixels = backend.stack(parts).reshape(len(parts), *box.shape, -1)
-        channels, steps = self.conversion
-        if channels is not None:
-            pixels = pixels[..., np.array(channels)]
-        if steps is not None:
-            pixels = xp.rint(pixels.astype(np.float32) / np.float32(steps[0])) / np.float32(1 / steps[1])
-            pixels = xp.rint(pixels) if steps[1] > 1 else pixels
-        return pixels
+        for premise in self.premises:
+            self._confirm(backend, pixels, premise)
+        if self.channels is not None:
+            pixels = pixels[..., np.array(self.channels)]
+        if self.steps is None or self.steps[0] == self.steps[1]:
+            return pixels
+        before, after = self.steps
+        pixels = xp.rint(pixels.astype(np.float32) / np.float32(before)) / np.float32(1 / after)
+        return xp.rint(pixels) if after > 1 else pixels
+
+    def _confirm(self, backend: Backend, pixels: Array, premise: str) -> None:
+        scan = _Scan(backend, pixels.dtype, lambda: [pixels])
+        if premise == _LEVELS:
+            assert self.steps is not None
+            holds = scan.of_channels(self.channels).on_levels(self.steps[0])
+        else:
+            holds = scan.grey() if premise == _GREY else scan.opaque()
+        if not holds:
+            raise ValueError(
+                f"the image is {premise} in some parts but not in others, so it cannot be brought into the form "
+                "of the model's training images; convert it as they were, or train on images like this one"
+            )
 
 
 class _Scan:
-    """Questions about all the pixels of an image. Each reads only as far as it must."""
+    """Questions about the pixels of an image. Each reads only as far as it must."""
 
-    def __init__(self, backend: Backend, image: Any, conversion: Conversion) -> None:
-        self.backend, self.xp, self.batch = backend, backend.xp, Batch([image], conversion)
-        self.dtype = np.dtype(image.dtype).newbyteorder("=")
+    def __init__(self, backend: Backend, dtype: np.dtype, pieces: Callable[[], Iterable[Array]]) -> None:
+        self.backend = backend
+        self.xp = backend.xp
+        self.dtype = dtype
+        self._pieces = pieces
+
+    @classmethod
+    def of(cls, backend: Backend, source: Source) -> "_Scan":
+        """Of all its pixels where that is cheap, and else of its excerpts."""
+
+        def everything() -> Iterator[Array]:
+            return (backend.to_device(source.read(box)) for box in _sweep(source))
+
+        if is_in_memory(source):
+            return cls(backend, source.dtype, everything)
+        pieces = (lambda: read_excerpts(source)) if _is_sampled(source) else everything
+        return cls(backend, source.dtype, functools.cache(lambda: list(map(backend.to_device, pieces()))))
+
+    def converted(self, conversion: Conversion) -> "_Scan":
+        def pieces() -> Iterator[Array]:
+            return (conversion.apply(self.backend, piece) for piece in self._pieces())
+
+        return _Scan(self.backend, self.dtype, pieces)
+
+    def of_channels(self, channels: tuple[int, ...] | None) -> "_Scan":
+        return self.converted(Conversion(channels))
 
     def blocks(self) -> Iterator[Array]:
         """The pixels that have data, as (n, C) arrays."""
-        for box in self.batch.bounds.split(_SCAN_PIXELS // count_channels(self.batch.images[0]), 2048):
-            pixels = self.batch.read(self.backend, box)
-            pixels = pixels.reshape(-1, pixels.shape[3])
+        for piece in self._pieces():
+            pixels = piece.reshape(-1, piece.shape[-1])
             if pixels.dtype.kind == "f" and not self.xp.isfinite(pixels).all():
                 pixels = pixels[self.xp.isfinite(pixels).all(axis=1)]
             if len(pixels):
@@ -100,22 +134,21 @@ class _Scan:
         alphas = {(float(pixels[:, -1].min()), float(pixels[:, -1].max())) for pixels in self.blocks()}
         return any(alphas <= {(255 * step, 255 * step)} for step in BYTE_STEPS)
 
-    def byte_step(self, likeliest: float | None) -> float | None:
-        def on_levels(pixels: Array, step: float) -> Array:
+    def on_levels(self, step: float) -> bool:
+        def holds(pixels: Array) -> bool:
             with np.errstate(all="ignore"):
                 levels = pixels.astype(np.float32) / np.float32(step)
-                return abs(levels - self.xp.clip(self.xp.rint(levels), 0, 255)) <= (1e-4 if step < 1 else 0)
+                errors = abs(levels - self.xp.clip(self.xp.rint(levels), 0, 255))
+            return bool((errors <= (1e-4 if step < 1 else 0)).all())
 
+        # A few pixels rule most steps out.
+        return all(holds(pixels[:: len(pixels) // 999 + 1]) and holds(pixels) for pixels in self.blocks())
+
+    def byte_step(self, likeliest: float | None) -> float | None:
         if self.dtype.itemsize == 1 and self.dtype.kind != "i":
             return 1.0
-        for step in sorted(BYTE_STEPS, key=lambda step: step != likeliest):
-            # A few pixels rule most steps out.
-            if (step >= 1 or self.dtype.kind == "f") and all(
-                on_levels(pixels[:: len(pixels) // 999 + 1], step).all() and on_levels(pixels, step).all()
-                for pixels in self.blocks()
-            ):
-                return step
-        return None
+        steps = [step for step in BYTE_STEPS if step >= 1 or self.dtype.kind == "f"]
+        return next(filter(self.on_levels, sorted(steps, key=lambda step: step != likeliest)), None)
 
     def mean(self, of: Callable[[Array], Array] = lambda pixels: pixels) -> float:
         """An estimate from every so many pixels."""
@@ -127,20 +160,16 @@ class _Scan:
         return min((s[0] for s in spans), default=math.inf), max((s[1] for s in spans), default=-math.inf)
 
 
-def count_channels(image: Any) -> int:
-    return math.prod(image.shape[2:])
-
-
-def extend_form(backend: Backend, form: Form | None, image: Any, name: str) -> tuple[Form, Conversion]:
+def extend_form(backend: Backend, form: Form | None, image: Source, name: str) -> tuple[Form, Conversion]:
     """The form once a training image has been added to it, and that image's conversion."""
     conversion = Conversion()
     if form is not None:
         conversion = find_conversion(backend, form._replace(takes_grey=True), image, name)
-    scan = _Scan(backend, image, conversion)
+    scan = _Scan.of(backend, image).converted(conversion)
     low, high = scan.span()
     if form is None:
         step = scan.byte_step(1 / 255)
-        form = Form(scan.dtype.name, count_channels(image), low, high, True, step, False, math.inf)
+        form = Form(scan.dtype.name, image.n_channels, low, high, True, step, False, math.inf)
     elif form.byte_step is not None and scan.byte_step(form.byte_step) != form.byte_step:
         form = form._replace(byte_step=None)
     form = form._replace(
@@ -153,32 +182,49 @@ def extend_form(backend: Backend, form: Form | None, image: Any, name: str) -> t
     return form, conversion
 
 
-def find_conversion(backend: Backend, form: Form, image: Any, name: str) -> Conversion:
+def find_conversion(backend: Backend, form: Form, image: Source, name: str) -> Conversion:
     """How to bring ``image`` into ``form``; a ValueError that names both forms if that is not certain."""
-    scan, n_channels = _Scan(backend, image, Conversion()), count_channels(image)
+    scan = _Scan.of(backend, image)
 
     def refusal(remedy: str) -> ValueError:
-        found = _words(scan.dtype.name, n_channels, *scan.span())
+        found = _words(scan.dtype.name, image.n_channels, *scan.span())
         return ValueError(f"{name} is {found}, but the model's training images are {form}; {remedy}")
 
     channels = None
-    if n_channels != form.n_channels:
-        colours = n_channels - 1 if n_channels in (2, 4) and scan.opaque() else n_channels
-        if colours == form.n_channels or (colours == 3 and form.n_channels == 1 and scan.grey()):
-            channels = tuple(range(form.n_channels))
-        elif colours == 1 and form.n_channels == 3 and form.takes_grey:
+    premises = []
+    if image.n_channels != form.n_channels:
+        n_colours = image.n_channels
+        if n_colours in (2, 4) and scan.opaque():
+            n_colours -= 1
+            premises.append(_OPAQUE)
+        if n_colours == 3 and form.n_channels == 1 and scan.grey():
+            n_colours = 1
+            premises.append(_GREY)
+        if n_colours == form.n_channels:
+            channels = tuple(range(n_colours))
+        elif n_colours == 1 and form.n_channels == 3 and form.takes_grey:
             channels = (0, 0, 0)
         else:
             raise refusal("pass the same channels, or train on images like this one")
 
-    values = _Scan(backend, image, Conversion(channels))
-    if values.dtype == form.dtype and values.dtype.kind != "f":
-        return Conversion(channels)
-    if form.byte_step is not None and (step := values.byte_step(form.byte_step)) is not None:
-        return Conversion(channels, None if step == form.byte_step else (step, form.byte_step))
-    if _same_units(form, values):
-        return Conversion(channels)
-    raise refusal("scale its values as theirs were, or train on images like this one")
+    values = scan.of_channels(channels)
+    steps = None
+    if values.dtype != form.dtype or values.dtype.kind == "f":
+        if form.byte_step is not None and (step := values.byte_step(form.byte_step)) is not None:
+            steps = (step, form.byte_step)
+            if _is_sampled(image) and (step != form.byte_step or not _same_units(form, values)):
+                premises.append(_LEVELS)
+        elif not _same_units(form, values):
+            raise refusal("scale its values as theirs were, or train on images like this one")
+    return Conversion(channels, steps, tuple(premises) if _is_sampled(image) else ())
+
+
+def _is_sampled(source: Source) -> bool:
+    return not is_in_memory(source) and source.bounds.size > _SMALL_PIXELS
+
+
+def _sweep(source: Source) -> Iterator[Box]:
+    return source.bounds.split(_SCAN_VALUES // source.n_channels, 2048)
 
 
 def _same_units(form: Form, values: _Scan) -> bool:

@@ -1,5 +1,6 @@
 """A trained stack as plain data, and its evaluation on a device."""
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from gpuseg.classifier.extraction import Extractor
 from gpuseg.classifier.forms import Form
 
 LEARNERS = ("lightgbm", "svm", "stack")
-MAX_CLASSES = 255
+KINDS = ("pixels", "objects")
+NORMALIZATIONS = ("fixed", "image")
 _WORTH_PICKING = 0.8
 
 
@@ -34,7 +36,16 @@ class Stack(NamedTuple):
     """The stack's probabilities are filtered with this weight for each neighbour, by columns and by rows."""
 
 
-class Model(NamedTuple):
+class Learner(NamedTuple):
+    """A forest that a pipeline keeps beside the stack."""
+
+    forest: Forest
+    inputs: tuple[str, ...]
+    """The names of the values that it reads."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
     """Everything that a model file holds."""
 
     preset: str
@@ -44,6 +55,25 @@ class Model(NamedTuple):
     classes: np.ndarray
     colours: bool
     report: dict[str, Any]
+    kind: str = "pixels"
+    """What it finds: one of ``KINDS``."""
+    ndim: int = 2
+    spacing: tuple[float, ...] | None = None
+    """The size of a training pixel along each of the ``ndim`` axes, if that was known."""
+    bands: tuple[int, ...] | None = None
+    """The channels of the files that it reads, counted from 1; None for all."""
+    class_names: dict[int, str] = field(default_factory=dict)
+    palette: dict[int, int] = field(default_factory=dict)
+    """0xRRGGBB by class value."""
+    codes: dict[int, int] = field(default_factory=dict)
+    """The index that each class value had in the palette of the masks."""
+    normalize: str = "fixed"
+    """Whether intensities have one scale from training, or each image has its own."""
+    histograms: dict[str, np.ndarray] = field(default_factory=dict)
+    """Arrays that describe the intensities of the training images."""
+    learners: dict[str, Learner] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """JSON values for whatever uses ``histograms`` and ``learners``."""
 
 
 class Evaluator:
@@ -76,7 +106,7 @@ class Evaluator:
         inputs = backend.xp.empty((2, *scores.shape), np.float32)
         softmax(backend, scores, inputs[0])
         # Picking the pixels out pays on a CPU, if they are few enough. A GPU would have to stop and count them.
-        if backend.kind == "cpu" and self._certainty < 1:
+        if not backend.grain.has_own_memory and self._certainty < 1:
             picked = np.flatnonzero(inputs[0].max(axis=0) <= self._certainty)
             if len(picked) <= _WORTH_PICKING * scores.shape[1]:
                 parts = (part.take(picked, axis=-1) for part in (features, scores, inputs))
@@ -86,7 +116,8 @@ class Evaluator:
 
     def _stacked(self, backend: Backend, features: Array, tree_scores: Array, inputs: Array) -> Array:
         """``inputs`` is XGBoost's, (2, n_classes, n_pixels), with LightGBM's half filled in."""
-        svm_scores, scores = backend.xp.empty_like(tree_scores), backend.xp.empty_like(tree_scores)
+        svm_scores = backend.xp.empty_like(tree_scores)
+        scores = backend.xp.empty_like(tree_scores)
         rbf_scores(backend, self._svm, features, svm_scores)
         softmax(backend, svm_scores, inputs[1])
         forest_scores(backend, self._xgboost, inputs.reshape(2 * len(scores), scores.shape[1]), scores)

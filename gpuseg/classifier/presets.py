@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from gpuseg.classifier.features import MULTISCALE, PAPER, FeatureSet
+from gpuseg.features.sets import Specification
 
 Settings = dict[str, dict[str, Any]]
 
 
 class Preset(NamedTuple):
-    features: FeatureSet
+    features: Specification
     blends: bool
     """Whether XGBoost goes on from a blend of the base scores, or starts from nothing."""
     smoothing: float
@@ -28,7 +28,7 @@ _SVM = {"C": 3.0, "gamma": 0.3, "vectors": 256, "features": 80}
 
 PRESETS = {
     "default": Preset(
-        MULTISCALE,
+        {"name": "multiscale-1"},
         True,
         0.125,
         {
@@ -38,7 +38,7 @@ PRESETS = {
         },
     ),
     "paper": Preset(
-        PAPER,
+        {"name": "paper-1"},
         False,
         0.0,
         {

@@ -9,8 +9,8 @@ from gpuseg.classifier.model import LEARNERS
 
 if TYPE_CHECKING:
     from gpuseg.classifier.folds import Folds
-    from gpuseg.classifier.sampling import Survey
     from gpuseg.classifier.stacking import Trained
+    from gpuseg.classifier.survey import Survey
 
 
 def make_report(

@@ -4,24 +4,20 @@ Every labelled pixel gets a random key, and each class keeps the pixels with the
 uniform sample of it. Only those get features.
 """
 
+import functools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backends import Array, Backend, on_gpu
-from gpuseg.classifier.boxes import Box
-from gpuseg.classifier.extraction import Block, Extractor
-from gpuseg.classifier.features import FeatureSet
-from gpuseg.classifier.forms import Batch, Form, extend_form
-from gpuseg.classifier.masks import UNLABELLED, MaskReader, tally
-from gpuseg.classifier.planes import measure_scaling
+from gpuseg.backends import Backend
+from gpuseg.classifier.extraction import Extractor, Planes, Slab, Window, tiles_of
+from gpuseg.core.box import Box
+from gpuseg.core.masks import UNLABELLED, tally
+from gpuseg.execute.tiles import Tile
 
-N_SAMPLES = 120_000
-_FEATURE_VALUES = 20_000_000  # Images with very many features give fewer samples.
 _FEWEST_PER_CLASS = 60
-_POINT = np.dtype([("key", "f8"), ("value", "i4"), ("image", "i4"), ("row", "i4"), ("column", "i4")])
 
 
 class Samples(NamedTuple):
@@ -30,7 +26,7 @@ class Samples(NamedTuple):
     labels: np.ndarray
     """(n,) positions in the list of classes"""
     places: np.ndarray
-    """(n, 3): image, row and column"""
+    """(n, 1 + ndim): the number of the image or volume, then the position in it"""
     weights: np.ndarray
     """(n_classes,): the labelled pixels that one sample of each class stands for"""
 
@@ -38,163 +34,141 @@ class Samples(NamedTuple):
         return Samples(self.features[which], self.labels[which], self.places[which], self.weights)
 
 
-class Survey(NamedTuple):
-    """What a pass over the training data found."""
+class Reservoir:
+    """The candidates with the smallest keys of each class; those of finished stacks have features."""
 
-    samples: Samples
-    form: Form
-    extractor: Extractor
-    classes: np.ndarray
-    counts: np.ndarray
-    labelled_share: float
-    n_images: int
-    notes: list[str]
-
-
-class _Reservoir:
-    """The candidates with the smallest keys of each class; those of finished images have features."""
-
-    def __init__(self, n_samples: int) -> None:
+    def __init__(self, n_samples: int, ndim: int) -> None:
         self.n_samples = n_samples
+        self.ndim = ndim
         self.counts: Counter[int] = Counter()
-        self.limits: dict[int, float] = {}
-        self.fresh = np.empty(0, _POINT)
-        self.points: list[np.ndarray] = []
-        self.features: list[np.ndarray] = []
+        self.fresh = np.empty(0, [("key", "f8"), ("value", "i4"), ("place", "i4", 3)])
+        """The candidates of the present stack of planes, with their plane, row and column."""
         self.n_held = 0
+        self._limits: dict[int, float] = {}
+        self._held: list[_Held] = []
 
-    def offer(self, image: int, box: Box, labels: np.ndarray, random: np.random.Generator) -> None:
+    def offer(self, box: Box, labels: np.ndarray, random: np.random.Generator) -> None:
+        """Take candidates from the labels of a box of the present stack."""
         where = np.flatnonzero(labels != UNLABELLED)
         values = labels.ravel()[where]
         keys = random.random(len(where))
         found = tally(values)
         self.counts.update(found)
         classes = np.array(list(found), np.int32)
-        accepted = np.flatnonzero(keys < self._limits(classes)[np.searchsorted(classes, values)])
-        points = np.empty(len(accepted), _POINT)
-        rows, columns = np.divmod(where[accepted], labels.shape[1])
-        points["key"], points["value"], points["image"] = keys[accepted], values[accepted], image
-        points["row"], points["column"] = rows + box.top, columns + box.left
+        accepted = np.flatnonzero(keys < self._limits_of(classes)[np.searchsorted(classes, values)])
+        points = np.empty(len(accepted), self.fresh.dtype)
+        points["key"] = keys[accepted]
+        points["value"] = values[accepted]
+        points["place"] = np.stack(np.unravel_index(where[accepted], box.shape), axis=1) + box.start
         self.fresh = np.concatenate([self.fresh, points])
         if self.n_held + len(self.fresh) > 3 * self.n_samples:
-            self.prune()
+            self._prune()
 
-    def store(self, features: np.ndarray) -> None:
-        """Take the features of the fresh points."""
-        if len(self.fresh):
-            self.points.append(self.fresh)
-            self.features.append(features)
-            self.n_held += len(features)
-            self.fresh = np.empty(0, _POINT)
-
-    def prune(self) -> None:
-        """Share twice the samples that will be used among the classes. A limit only ever falls."""
-        room = 2 * self.n_samples // max(len(self.counts), 2)
-        points = np.concatenate([*self.points, self.fresh])
-        for value in self.counts:
-            keys = points["key"][points["value"] == value]
-            if len(keys) > room:
-                self.limits[value] = np.partition(keys, room)[room]
-        self.fresh = self.fresh[self._kept(self.fresh)]
-        for index, held in enumerate(self.points):
-            kept = self._kept(held)
-            self.points[index], self.features[index] = held[kept], self.features[index][kept]
-        self.points, self.features = (
-            [part for part in parts if len(part)] for parts in (self.points, self.features)
-        )
-        self.n_held = sum(map(len, self.points))
+    def store(self, features: np.ndarray, image: int) -> None:
+        """End a stack, with the features of its candidates. ``image`` numbers the volume, or the first plane."""
+        if not len(self.fresh):
+            return
+        places = self.fresh["place"]
+        places = np.insert(places, 0, image, axis=1) if self.ndim == 3 else places + np.int32([image, 0, 0])
+        self._held.append(_Held(self.fresh, places, features))
+        self.n_held += len(features)
+        self.fresh = self.fresh[:0]
 
     def draw(self, classes: np.ndarray, counts: np.ndarray) -> Samples:
         """Samples in proportion to the root of each class's size. Those of a rare class are repeated."""
-        points, features = np.concatenate(self.points), np.concatenate(self.features)
+        points, places, features = map(np.concatenate, zip(*self._held, strict=True))
         roots = np.sqrt(counts)
         members = [np.flatnonzero(points["value"] == value) for value in classes]
         largest = int(np.argmax(counts))
         quotas = roots * min(self.n_samples / roots.sum(), len(members[largest]) / roots[largest])
         quotas = np.maximum(np.rint(quotas), _FEWEST_PER_CLASS).astype(np.int64)
-        chosen = np.concatenate(
-            [np.resize(m[np.argsort(points["key"][m])], q) for m, q in zip(members, quotas, strict=True)]
-        )
+        by_key = (own[np.argsort(points["key"][own])] for own in members)
+        chosen = np.concatenate([np.resize(own, quota) for own, quota in zip(by_key, quotas, strict=True)])
         # In an order that makes every leading part a fair sample, with every class in it.
-        chosen = chosen[np.argsort(np.concatenate([np.arange(q) / q for q in quotas]), kind="stable")]
-        places = np.stack([points[name][chosen] for name in ("image", "row", "column")], axis=1)
+        ranks = np.concatenate([np.arange(quota) / quota for quota in quotas])
+        chosen = chosen[np.argsort(ranks, kind="stable")]
         labels = np.searchsorted(classes, points["value"][chosen])
-        return Samples(features[chosen], labels, places, counts / quotas)
+        return Samples(features[chosen], labels, places[chosen], counts / quotas)
 
-    def _limits(self, classes: np.ndarray) -> np.ndarray:
-        return np.array([self.limits.get(value, 1.0) for value in classes.tolist()])
+    def _prune(self) -> None:
+        """Share twice the samples that will be used among the classes. A limit only ever falls."""
+        room = 2 * self.n_samples // max(len(self.counts), 2)
+        points = np.concatenate([*(held.points for held in self._held), self.fresh])
+        for value in self.counts:
+            keys = points["key"][points["value"] == value]
+            if len(keys) > room:
+                self._limits[value] = np.partition(keys, room)[room]
+        self.fresh = self.fresh[self._is_kept(self.fresh)]
+        for index, held in enumerate(self._held):
+            kept = self._is_kept(held.points)
+            self._held[index] = _Held(*(part[kept] for part in held))
+        self._held = [held for held in self._held if len(held.points)]
+        self.n_held = sum(len(held.points) for held in self._held)
 
-    def _kept(self, points: np.ndarray) -> np.ndarray:
+    def _limits_of(self, classes: np.ndarray) -> np.ndarray:
+        return np.array([self._limits.get(value, 1.0) for value in classes.tolist()])
+
+    def _is_kept(self, points: np.ndarray) -> np.ndarray:
         classes, which = np.unique(points["value"], return_inverse=True)
-        return points["key"] < self._limits(classes)[which]
+        return points["key"] < self._limits_of(classes)[which]
 
 
-def survey(
-    backend: Backend,
-    pairs: Iterable[tuple[Array, Array, str]],
-    features: FeatureSet,
-    ignore: tuple[int, ...] | None,
-    random: np.random.Generator,
-) -> Survey:
-    """Sample a stream of (image, mask, subscript), in which the subscript names the pair in messages."""
-    reader, reservoir = MaskReader(ignore), _Reservoir(N_SAMPLES)
-    form, extractor, n_images, n_pixels = None, None, 0, 0
-    for image, mask, subscript in pairs:
-        extended, conversion = extend_form(backend, form, image, f"images{subscript}")
-        batch = Batch([image], conversion)
-        reservoir.n_samples = min(N_SAMPLES, _FEATURE_VALUES // features.count(extended.n_channels))
-        for box, labels in reader.chunks(mask, f"masks{subscript}"):
-            if image.dtype.kind == "f":
-                holes = ~_has_data(backend, batch, box)
-                labels[holes] = UNLABELLED
-                n_pixels -= int(holes.sum())
-            reservoir.offer(n_images, box, labels, random)
-        n_images += 1
-        n_pixels += mask.size
-        if reservoir.counts:
-            form = extended
-            extractor = extractor or Extractor(features, measure_scaling(_typical(image, reservoir.fresh)))
-            reservoir.store(_features_at(backend, extractor, batch, reservoir.fresh))
-    notes = reader.finish()
-    classes = np.array(sorted(reservoir.counts), np.int32)
-    if len(classes) < 2 or form is None or extractor is None:
-        found = f"only the class {classes[0]}" if len(classes) else "no pixel"
-        raise ValueError(f"masks label {found} where the images have data; label two classes or more")
-    notes += [f"class {value} lies wholly on no-data" for value in reader.classes() if value not in classes]
-    counts = np.array([reservoir.counts[value] for value in classes.tolist()])
-    samples = reservoir.draw(classes, counts)
-    return Survey(samples, form, extractor, classes, counts, counts.sum() / n_pixels, n_images, notes)
+class _Held(NamedTuple):
+    points: np.ndarray
+    places: np.ndarray
+    features: np.ndarray
 
 
-def _has_data(backend: Backend, batch: Batch, box: Box) -> np.ndarray:
-    strips = box.split(1 << 18, box.shape[1])
-    finite = (backend.xp.isfinite(batch.read(backend, strip)[0]).all(axis=2) for strip in strips)
-    return np.concatenate([backend.to_host(strip) for strip in finite])
+def features_at(backend: Backend, extractor: Extractor, planes: Planes, places: np.ndarray) -> np.ndarray:
+    """(n, n_features) at (n, 3) planes, rows and columns. Only their surroundings are read and filtered."""
+    features = np.empty((len(places), extractor.n_features), np.float32)
+    if not len(places):
+        return features
+    points = _Points(places, planes.bounds)
 
+    def gather_block(slab: Slab, worker: Backend, block: Box) -> None:
+        which = points.inside(block)
+        pixels = np.ravel_multi_index(tuple((places[which] - block.start).T), block.shape)
+        values = slab.features_in(worker, block).reshape(-1, block.size)
+        features[which] = worker.to_host(values.take(worker.to_device(pixels), axis=1)).T
 
-def _typical(image: Array, points: np.ndarray) -> np.ndarray:
-    """Some thousands of pixels with data: from all over the image, and from each class that it has."""
-    points = points[np.unique(points["value"], return_index=True)[1]]
-    grid = image[:: image.shape[0] // 128 + 1, :: image.shape[1] // 128 + 1].reshape(-1, image.shape[2])
-    parts = (grid, image[points["row"], points["column"]])
-    pixels = np.concatenate([part.get() if on_gpu(part) else part for part in parts])
-    return pixels[np.isfinite(pixels).all(axis=1)]
+    def gather_tile(worker: Backend, tile: Tile) -> None:
+        window = Window(worker, extractor, planes, tile.window)
+        for core in points.tighten(window.split(tile.core)):
+            blocks = points.tighten(extractor.blocks(worker, core))
+            worker.share(functools.partial(gather_block, window.slab(core)), blocks)
 
-
-def _features_at(backend: Backend, extractor: Extractor, batch: Batch, points: np.ndarray) -> np.ndarray:
-    order = np.argsort(points["row"], kind="stable")
-    rows, columns = points["row"][order], points["column"][order]
-    features = np.empty((len(points), extractor.n_features), np.float32)
-
-    def inside(box: Box) -> np.ndarray:
-        first, last = np.searchsorted(rows, (box.top, box.bottom))
-        return first + np.flatnonzero((columns[first:last] >= box.left) & (columns[first:last] < box.right))
-
-    def gather(block: Block) -> None:
-        which = inside(block.box)
-        pixels = (rows[which] - block.box.top) * block.box.shape[1] + (columns[which] - block.box.left)
-        planes = block.features.reshape(len(block.features), -1)
-        features[order[which]] = backend.to_host(planes.take(backend.to_device(pixels), axis=1)).T
-
-    extractor.visit(backend, batch, batch.bounds, gather, wanted=lambda box: len(inside(box)) > 0)
+    shape = extractor.tile_shape(backend, planes.sources[0])
+    tiles = points.tighten(tiles_of(planes.bounds, shape))
+    cores = [core for tile in tiles for core in points.tighten(points.clusters(tile, gap=0))]
+    extractor.run(backend, gather_tile, planes, cores)
     return features
+
+
+class _Points:
+    """Places in a stack of planes, sorted so that those in a box are quick to find."""
+
+    def __init__(self, places: np.ndarray, bounds: Box) -> None:
+        self._places = places
+        self._shape = bounds.shape
+        ranks = np.ravel_multi_index(tuple(places.T), self._shape)
+        self._order = np.argsort(ranks, kind="stable")
+        self._ranks = ranks[self._order]
+
+    def inside(self, box: Box) -> np.ndarray:
+        first = np.ravel_multi_index(box.start, self._shape)
+        last = np.ravel_multi_index(tuple(stop - 1 for stop in box.stop), self._shape)
+        between = self._order[slice(*np.searchsorted(self._ranks, (first, last + 1)))]
+        places = self._places[between]
+        return between[((places >= box.start) & (places < box.stop)).all(axis=1)]
+
+    def tighten(self, boxes: Iterable[Box]) -> list[Box]:
+        """The boxes that hold points, each shrunk around them."""
+        held = (self._places[self.inside(box)] for box in boxes)
+        return [Box(tuple(own.min(0).tolist()), tuple((own.max(0) + 1).tolist())) for own in held if len(own)]
+
+    def clusters(self, box: Box, gap: int) -> Iterator[Box]:
+        """``box`` without its runs of more than ``gap`` planes that hold no point."""
+        planes = np.unique(self._places[self.inside(box), 0])
+        for run in np.split(planes, np.flatnonzero(np.diff(planes) > gap + 1) + 1):
+            yield Box((int(run[0]), *box.start[1:]), (int(run[-1]) + 1, *box.stop[1:]))

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import zipfile
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -13,32 +14,41 @@ import gpuseg
 from gpuseg.backends.forest import Forest
 from gpuseg.backends.primitives.svm import RbfMachine
 from gpuseg.classifier.extraction import Extractor
-from gpuseg.classifier.features import FEATURE_SETS
 from gpuseg.classifier.forms import BYTE_STEPS, Form
-from gpuseg.classifier.model import LEARNERS, MAX_CLASSES, Model, Stack
-from gpuseg.classifier.planes import Scaling
+from gpuseg.classifier.inputs import as_bands
+from gpuseg.classifier.model import KINDS, LEARNERS, NORMALIZATIONS, Learner, Model, Stack
 from gpuseg.classifier.report import format_report
 from gpuseg.core.atomic import replacing
-from gpuseg.core.axes import MAX_CHANNELS
+from gpuseg.core.axes import MAX_CHANNELS, as_spacing
+from gpuseg.core.masks import MAX_CLASSES
+from gpuseg.features.catalogue import UnknownFeaturesError, build_features
+from gpuseg.features.planes import Scaling
 
 FORMAT = "gpuseg-model"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 256 << 20
 _HEADER = "model.json"
-_FOREST_TYPES = dict(zip(Forest._fields, ("i4", "f4", "i4", "i4", "f4", "i4", "i4", "f4"), strict=True))
-_TYPES = {
-    **{
-        f"{booster}/{name}": code
-        for booster in ("lightgbm", "xgboost")
-        for name, code in _FOREST_TYPES.items()
-    },
-    **{f"svm/{name}": "f8" if name == "gamma" else "f4" for name in RbfMachine._fields},
-    **{f"scaling/{name}": "f8" for name in Scaling._fields},
-    "blend": "f4",
-    "offsets": "f4",
-    "certainty": "f4",
-    "smoothing": "f4",
-    "classes": "i4",
+_OPENERS = {"pixels": "PixelClassifier.load", "objects": "ObjectSegmenter.load"}
+
+# The type of each array in a group.
+_FOREST = dict(zip(Forest._fields, ("i4", "f4", "i4", "i4", "f4", "i4", "i4", "f4"), strict=True))
+_SVM = {name: "f8" if name == "gamma" else "f4" for name in RbfMachine._fields}
+_SCALING = dict.fromkeys(Scaling._fields, "f8")
+_STACK = dict.fromkeys(("blend", "offsets", "certainty", "smoothing"), "f4")
+_CLASSES = {"classes": "i4"}
+
+_NEW_IN_VERSION_2: dict[str, Any] = {
+    "kind": "pixels",
+    "ndim": 2,
+    "spacing": None,
+    "bands": None,
+    "class_names": {},
+    "palette": {},
+    "codes": {},
+    "normalize": "fixed",
+    "histograms": [],
+    "learners": {},
+    "settings": {},
 }
 
 
@@ -47,99 +57,153 @@ class _NewerError(Exception):
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
-    stack = model.stack
-    groups = {
-        "lightgbm": stack.lightgbm,
-        "svm": stack.svm,
-        "xgboost": stack.xgboost,
-        "scaling": model.extractor.scaling,
-    }
-    arrays = {f"{group}/{k}": v for group, part in groups.items() for k, v in part._asdict().items()}  # type: ignore[attr-defined]
-    arrays.update(
-        blend=stack.blend,
-        offsets=stack.offsets,
-        certainty=stack.certainty,
-        smoothing=stack.smoothing,
-        classes=model.classes,
-    )
     header = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": f"gpuseg {gpuseg.__version__}",
+        "kind": model.kind,
         "preset": model.preset,
-        "features": model.extractor.features.name,
+        "ndim": model.ndim,
+        "spacing": model.spacing,
+        "bands": model.bands,
         "input": model.form._asdict(),
+        "normalize": model.normalize,
+        "features": model.extractor.features.specification,
         "colours": model.colours,
+        "class_names": model.class_names,
+        "palette": model.palette,
+        "codes": model.codes,
+        "histograms": list(model.histograms),
+        "learners": {name: learner.inputs for name, learner in model.learners.items()},
+        "settings": model.settings,
         "report": model.report,
     }
     with replacing(path) as temporary, open(temporary, "wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             # A bare ZipInfo has a fixed date, so equal models are equal files.
             archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1, allow_nan=False))
-            for name, code in _TYPES.items():
+            for name, values, code in _arrays(model):
                 content = io.BytesIO()
-                np.save(content, np.asarray(arrays[name], f"<{code}", order="C"), allow_pickle=False)
+                np.save(content, np.asarray(values, f"<{code}", order="C"), allow_pickle=False)
                 archive.writestr(zipfile.ZipInfo(f"{name}.npy"), content.getvalue(), zipfile.ZIP_DEFLATED)
         file.flush()
         os.fsync(file.fileno())
 
 
-def load_model(path: str | os.PathLike[str]) -> Model:
+def _arrays(model: Model) -> Iterator[tuple[str, Any, str]]:
+    """The name, the values and the type of each array in the file."""
+    groups = [
+        ("", model, _CLASSES),
+        ("scaling/", model.extractor.scaling, _SCALING),
+        ("lightgbm/", model.stack.lightgbm, _FOREST),
+        ("svm/", model.stack.svm, _SVM),
+        ("xgboost/", model.stack.xgboost, _FOREST),
+        ("", model.stack, _STACK),
+        *((f"learners/{name}/", learner.forest, _FOREST) for name, learner in model.learners.items()),
+    ]
+    for prefix, owner, types in groups:
+        for name, code in types.items():
+            yield prefix + name, getattr(owner, name), code
+    for name, histogram in model.histograms.items():
+        yield f"histograms/{name}", histogram, "f8"
+
+
+def load_model(path: str | os.PathLike[str], kind: str | None = None) -> Model:
+    """The model in a file of any version. One of another ``kind`` is refused, if that is given."""
     with open(path, "rb") as file:
         try:
-            return _read(file)
+            model = _read(file)
         except _NewerError as error:
             raise ValueError(f"{path} {error}; upgrade gpuseg to use it") from None
+        except UnknownFeaturesError as error:
+            newer = f"uses the features '{error}', which are newer than this release"
+            raise ValueError(f"{path} {newer}; upgrade gpuseg to use it") from None
         except Exception as error:  # Damage surfaces in zipfile, zlib, json and NumPy as a dozen types.
             reason = str(error).strip("\"'") or type(error).__name__
             raise ValueError(f"{path} is damaged or is not a gpuseg model: {reason}") from error
+    if kind not in (None, model.kind):
+        raise ValueError(
+            f"{path} is a model of {model.kind}, not of {kind}; open it with {_OPENERS[model.kind]}"
+        )
+    return model
 
 
 def _read(file: BinaryIO) -> Model:
     with zipfile.ZipFile(file) as archive:
-        _require(
-            sum(entry.file_size for entry in archive.infolist()) <= MAX_BYTES, "it unpacks to over 256 MiB"
+        n_bytes = sum(entry.file_size for entry in archive.infolist())
+        _require(n_bytes <= MAX_BYTES, "it unpacks to over 256 MiB")
+        header = _header(archive)
+        form = Form(**header["input"])
+        scaling = Scaling(**_group(archive, "scaling/", _SCALING))
+        _check_input(form, scaling)
+        model = Model(
+            preset=str(header["preset"]),
+            form=form,
+            extractor=Extractor(build_features(header["features"], form.n_channels), scaling),
+            stack=_stack(archive),
+            classes=_group(archive, "", _CLASSES)["classes"],
+            colours=header["colours"],
+            report=dict(header["report"]),
+            kind=header["kind"],
+            ndim=header["ndim"],
+            spacing=as_spacing(header["spacing"], header["ndim"]),
+            bands=as_bands(header["bands"]),
+            class_names=_by_class(header["class_names"]),
+            palette=_by_class(header["palette"]),
+            codes=_by_class(header["codes"]),
+            normalize=header["normalize"],
+            histograms=_group(archive, "histograms/", dict.fromkeys(header["histograms"], "f8")),
+            learners={
+                name: Learner(Forest(**_group(archive, f"learners/{name}/", _FOREST)), tuple(inputs))
+                for name, inputs in header["learners"].items()
+            },
+            settings=dict(header["settings"]),
         )
-        header = json.loads(_member(archive, _HEADER))
-        _require(header["format"] == FORMAT, "its header names another format")
-        _require(
-            type(header["version"]) is int and header["version"] >= 1, "its version is not a number from 1 up"
-        )
-        if header["version"] > VERSION:
-            raise _NewerError(
-                f"has the newer format version {header['version']}, and this release reads {VERSION}"
-            )
-        if header["features"] not in FEATURE_SETS:
-            raise _NewerError(f"uses the features {header['features']!r}, which are newer than this release")
-        arrays = {name: _array(_member(archive, f"{name}.npy"), name) for name in _TYPES}
-
-    def group(prefix: str, kind: Any) -> Any:
-        return kind(*(arrays[f"{prefix}/{name}"] for name in kind._fields))
-
-    svm = group("svm", RbfMachine)
-    svm = svm._replace(gamma=float(svm.gamma))
-    model = Model(
-        str(header["preset"]),
-        Form(**header["input"]),
-        Extractor(FEATURE_SETS[header["features"]], group("scaling", Scaling)),
-        Stack(
-            group("lightgbm", Forest),
-            svm,
-            group("xgboost", Forest),
-            arrays["blend"],
-            arrays["offsets"],
-            float(arrays["certainty"]),
-            float(arrays["smoothing"]),
-        ),
-        arrays["classes"],
-        header["colours"],
-        dict(header["report"]),
-    )
-    _check_input(model.form, model.extractor.scaling)
+    _require(model.bands is None or len(model.bands) == form.n_channels, "its bands are not its channels")
     _check_classes(model)
     format_report(model.report)  # Raises unless the report is whole.
     _check_stack(model.stack, model.extractor.n_features, len(model.classes))
+    for learner in model.learners.values():
+        learner.forest.check(len(learner.inputs))
     return model
+
+
+def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    """The header, in the terms of the present version."""
+    header = json.loads(_member(archive, _HEADER))
+    _require(header["format"] == FORMAT, "its header names another format")
+    version = header["version"]
+    _require(type(version) is int and version >= 1, "its version is not a number from 1 up")
+    if version > VERSION:
+        raise _NewerError(f"has the newer format version {version}, and this release reads {VERSION}")
+    if version == 1:
+        header |= _NEW_IN_VERSION_2 | {"features": {"name": header["features"]}}
+    for key, known in (("kind", KINDS), ("normalize", NORMALIZATIONS), ("ndim", (2, 3))):
+        if header[key] not in known:
+            raise _NewerError(f"has {key} {header[key]!r}, which is newer than this release")
+    return header
+
+
+def _by_class(entries: dict[str, Any]) -> dict[int, Any]:
+    return {int(value): entry for value, entry in entries.items()}
+
+
+def _stack(archive: zipfile.ZipFile) -> Stack:
+    svm = RbfMachine(**_group(archive, "svm/", _SVM))
+    rest = _group(archive, "", _STACK)
+    return Stack(
+        lightgbm=Forest(**_group(archive, "lightgbm/", _FOREST)),
+        svm=svm._replace(gamma=float(svm.gamma)),
+        xgboost=Forest(**_group(archive, "xgboost/", _FOREST)),
+        blend=rest["blend"],
+        offsets=rest["offsets"],
+        certainty=float(rest["certainty"]),
+        smoothing=float(rest["smoothing"]),
+    )
+
+
+def _group(archive: zipfile.ZipFile, prefix: str, types: dict[str, str]) -> dict[str, Any]:
+    return {name: _array(archive, prefix + name, code) for name, code in types.items()}
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
@@ -151,13 +215,14 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
         return member.read(entry.file_size + 1)
 
 
-def _array(content: bytes, name: str) -> np.ndarray:
+def _array(archive: zipfile.ZipFile, name: str, code: str) -> np.ndarray:
     """Parsed here because ``np.load`` would allocate whatever size the array's header claims."""
+    content = _member(archive, f"{name}.npy")
     stream = io.BytesIO(content)
     _require(np.lib.format.read_magic(stream) == (1, 0), f"{name} is not in .npy version 1.0")
     shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
-    _require(dtype == f"<{_TYPES[name]}" and not fortran_order, f"{name} has the wrong type")
-    array = np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).astype(_TYPES[name])
+    _require(dtype == f"<{code}" and not fortran_order, f"{name} has the wrong type")
+    array = np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).astype(code)
     _require(name.endswith("threshold") or np.isfinite(array).all(), f"{name} is not finite")
     return array
 
@@ -182,6 +247,12 @@ def _check_classes(model: Model) -> None:
     _require(classes.ndim == 1 and 2 <= len(classes) <= MAX_CLASSES, "its number of classes is out of range")
     _require(classes[0] >= 0 and (classes[1:] > classes[:-1]).all(), "its classes do not rise from 0 or more")
     _require(type(model.colours) is bool, "colours is not true or false")
+    _require(all(type(name) is str for name in model.class_names.values()), "its class names are not text")
+    is_colour = (type(colour) is int and 0 <= colour <= 0xFFFFFF for colour in model.palette.values())
+    _require(all(is_colour), "its palette is not of 0xRRGGBB")
+    _require(
+        all(type(code) is int and code >= 0 for code in model.codes.values()), "its codes are not indices"
+    )
 
 
 def _check_stack(stack: Stack, n_features: int, n_classes: int) -> None:

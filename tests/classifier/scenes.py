@@ -5,13 +5,16 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from gpuseg.classifier.boxes import Box
-from gpuseg.classifier.extraction import Extractor
-from gpuseg.classifier.forms import Batch
-from gpuseg.classifier.planes import Scaling
+from gpuseg.classifier.extraction import Extractor, Planes, features_of
+from gpuseg.core.box import Box
+from gpuseg.core.source import as_source
+from gpuseg.features.catalogue import build_features
+from gpuseg.features.planes import Scaling
 
 DATA = Path(__file__).parent / "data"
 VALUES = np.array([3, 7, 200])
+MULTISCALE = {"name": "multiscale-1"}
+PAPER = {"name": "paper-1"}
 _COLOURS = np.array([(60, 90, 150), (170, 120, 70), (170, 120, 70)])
 
 
@@ -23,16 +26,15 @@ def scene(seed, shape=(72, 88)):
     return np.clip(_COLOURS[regions] + noise, 0, 255).astype(np.uint8), VALUES[regions]
 
 
-def extract(backend, features, image, tile=None):
-    """(n_features, H, W), with no scaling."""
-    extractor = Extractor(features, Scaling(np.zeros(image.shape[2]), np.ones(image.shape[2])))
-    out = np.full((extractor.n_features, *image.shape[:2]), np.nan, np.float32)
-
-    def keep(block):
-        out[:, *block.box.slices] = backend.to_host(block.features)[:, 0]
-
-    extractor.visit(backend, Batch([image]), Box.whole(image.shape), keep, tile=tile)
-    return out
+def extract(backend, specification, image, tile=None):
+    """(n_features, *grid) of an image or a volume with its channels last, with no scaling."""
+    source = as_source(image, -1)
+    scaling = Scaling(np.zeros(source.n_channels), np.ones(source.n_channels))
+    extractor = Extractor(build_features(specification, source.n_channels), scaling)
+    out = np.full((*source.shape, extractor.n_features), np.nan, np.float32)
+    for box in source.bounds.grid(tile or source.shape):
+        out[box.slices] = features_of(backend, extractor, Planes([source]), box)
+    return np.moveaxis(out, -1, 0).copy()
 
 
 def halves(left, right, dtype, shape=(24, 32)):
@@ -40,3 +42,25 @@ def halves(left, right, dtype, shape=(24, 32)):
     mask = np.ones(shape, np.uint8)
     mask[:, shape[1] // 2 :] = 2
     return np.array([left, right], dtype)[mask - 1], mask
+
+
+class Watched:
+    """A lazy array that remembers the boxes of it that were read or written."""
+
+    def __init__(self, array, chunks=None):
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.chunks = chunks
+        self.boxes = []
+
+    @property
+    def n_read(self):
+        return sum(box.size for box in self.boxes)
+
+    def __getitem__(self, key):
+        self.boxes.append(Box.from_slices(key, self.shape[: len(key)]))
+        return self.array[key]
+
+    def __setitem__(self, key, values):
+        self[key][...] = values

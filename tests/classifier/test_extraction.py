@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from scipy import ndimage
 
-from gpuseg.classifier.boxes import Box
-from gpuseg.classifier.features import MULTISCALE, PAPER
-from gpuseg.classifier.planes import measure_scaling
-from tests.classifier.scenes import extract
+from gpuseg.classifier.extraction import Extractor
+from gpuseg.core.box import Box
+from gpuseg.features.catalogue import build_features
+from gpuseg.features.planes import measure_scaling
+from tests.classifier.scenes import MULTISCALE, PAPER, extract
 
-both_sets = pytest.mark.parametrize("features", [MULTISCALE, PAPER], ids=lambda features: features.name)
+both_sets = pytest.mark.parametrize("features", [MULTISCALE, PAPER], ids=lambda features: features["name"])
 
 
 def noise(*shape):
@@ -17,10 +17,23 @@ def noise(*shape):
 
 @both_sets
 @pytest.mark.parametrize("n_channels", [1, 2, 3, 8, 11])
-def test_the_count_is_what_the_stages_give(cpu, features, n_channels):
+def test_each_feature_has_a_name_of_its_own_and_its_level(cpu, features, n_channels):
+    built = build_features(features, n_channels)
     channels = noise(n_channels, 2, 9, 5)
-    fields = features.detail(cpu, channels) + features.context(cpu, channels)
-    assert sum(len(field.planes) for field in fields) == features.count(n_channels)
+    layers = built.detail(cpu, channels) + built.context(cpu, channels)
+    levels = [layer.level for layer in layers for _ in layer.planes]
+    assert levels == [feature.level for feature in built.features]
+    assert len(set(built.names)) == len(levels)
+
+
+def test_names_say_what_the_features_are(cpu):
+    image = noise(40, 50, 3)
+    named = dict(zip(build_features(MULTISCALE, 3).names, extract(cpu, MULTISCALE, image), strict=True))
+    brightness = ndimage.gaussian_filter(image.mean(axis=2), 1, radius=3)
+    np.testing.assert_allclose(named["brightness, sigma 1"], brightness, atol=1e-5)
+    np.testing.assert_allclose(named["red less blue"], image[..., 0] - image[..., 2], atol=1e-6)
+    rise = ndimage.maximum_filter(brightness, 7) - brightness
+    np.testing.assert_allclose(named["rise within 3"], rise, atol=1e-5)
 
 
 @both_sets
@@ -58,17 +71,9 @@ def test_holes_leave_no_edge(cpu, features):
     np.testing.assert_allclose(extract(cpu, features, image), clean, atol=1e-3)
 
 
-@given(st.integers(1, 90), st.integers(1, 90), st.integers(1, 2000), st.integers(1, 99))
-def test_split_covers_each_pixel_once(height, width, pixels, widest):
-    visits = np.zeros((height + 3, width + 5), int)
-    for box in Box(3, height + 3, 5, width + 5).split(pixels, widest):
-        visits[box.slices] += 1
-        assert np.prod(box.shape) <= pixels and box.shape[1] <= widest
-    assert (visits[3:, 5:] == 1).all() and visits.sum() == height * width
-
-
-def test_a_narrow_image_is_cut_within_the_limits_of_a_cuda_grid():
-    assert max(box.shape[0] for box in Box.whole((10**6, 1)).split(1 << 24, 4096)) < 8 * 65535
+def test_a_narrow_image_is_cut_within_the_limits_of_a_cuda_grid(cuda):
+    blocks = Extractor(build_features(PAPER, 1), None).blocks(cuda, Box.whole((1, 10**6, 1)))
+    assert max(block.shape[1] for block in blocks) < 8 * 65535
 
 
 def test_scaling_passes_over_outliers_and_flat_channels():

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gpuseg.classifier.forms import Batch, extend_form, find_conversion
+from gpuseg.classifier.forms import extend_form, find_conversion
+from gpuseg.core.source import as_source
 
 BYTES = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
 COUNTS = BYTES.astype(np.uint16) * 13 + 100
@@ -21,9 +22,9 @@ def holed(image):
 def converted(backend, training, image):
     form = None
     for example in training:
-        form, _ = extend_form(backend, form, example, "images")
-    batch = Batch([image], find_conversion(backend, form, image, "image"))
-    return backend.to_host(batch.read(backend, batch.bounds))[0]
+        form, _ = extend_form(backend, form, as_source(example), "images")
+    conversion = find_conversion(backend, form, as_source(image), "image")
+    return backend.to_host(conversion.apply(backend, backend.to_device(image)))
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,8 @@ from scipy.special import softmax
 
 from gpuseg import PixelClassifier
 from gpuseg.backends import resolve
-from gpuseg.classifier import lanes, prediction
-from gpuseg.classifier.features import MULTISCALE
 from gpuseg.classifier.model import LEARNERS, Evaluator
-from tests.classifier.scenes import VALUES, extract, scene
+from tests.classifier.scenes import MULTISCALE, VALUES, extract, scene
 from tests.host import host_backend, traffic
 
 IMAGE, MASK = scene(50, (45, 61))
@@ -77,22 +75,22 @@ def test_a_batch_gives_what_each_image_gives_alone(model, backend):
         np.testing.assert_array_equal(result["probabilities"], model.predict_proba(image))
 
 
-def test_lanes_change_nothing(model, cuda, monkeypatch):
+@pytest.mark.parametrize("on_device", [False, True])
+def test_tiles_and_batches_run_on_streams_and_change_nothing(model, cuda, monkeypatch, on_device):
     images = [IMAGE[:30, :40], IMAGE[:9, :11], IMAGE[9:18, :11], IMAGE[18:27, :11]]
     expected = list(model.set_params(device=cuda).predict_outputs(images))
-    entered = []
-    monkeypatch.setattr(
-        cuda.driver, "new_stream", lambda lane=cuda.driver.new_stream: entered.append(1) or lane()
-    )
-    monkeypatch.setattr(lanes, "_LANE_BYTES", 1)
-    monkeypatch.setattr(prediction, "_LANE_SIDE", 30)
-    monkeypatch.setitem(prediction._SHARE_PIXELS, "cuda", 200)
-    np.testing.assert_array_equal(model.predict_proba(images[0]), expected[0]["probabilities"])
-    assert len(entered) == 2
-    np.testing.assert_equal(list(model.predict_outputs(images)), expected)
-    assert len(entered) == 2 + 3
-    list(model.predict_many(map(cuda.to_device, images)))
-    assert len(entered) == 2 + 3
+    place = cuda.to_device if on_device else np.asarray
+    fetch = cuda.to_host if on_device else np.asarray
+    streams = []
+    new_stream = cuda.driver.new_stream
+    monkeypatch.setattr(cuda.driver, "new_stream", lambda: streams.append(1) or new_stream())
+    monkeypatch.setattr(cuda, "grain", cuda.grain._replace(batch_pixels=150))
+    tiled = model.predict_proba(place(images[0]), tile=30)
+    np.testing.assert_array_equal(fetch(tiled), expected[0]["probabilities"])
+    assert len(streams) == 2
+    for result, alone in zip(model.predict_outputs(map(place, images)), expected, strict=True):
+        np.testing.assert_equal({name: fetch(array) for name, array in result.items()}, alone)
+    assert len(streams) == 2 + 3
 
 
 def test_a_batch_asks_little_of_a_gpu(model):

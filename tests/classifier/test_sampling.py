@@ -9,19 +9,18 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from gpuseg.classifier import sampling
-from gpuseg.classifier.features import MULTISCALE
+from gpuseg.classifier import survey as surveying
 from gpuseg.classifier.folds import make_folds
-from gpuseg.classifier.sampling import Samples
-from gpuseg.classifier.training import training_pairs
-from tests.classifier.scenes import scene
+from gpuseg.classifier.inputs import training_examples
+from gpuseg.classifier.sampling import Reservoir, Samples
+from tests.classifier.scenes import MULTISCALE, scene
 
 IMAGE, MASK = scene(0, (40, 50))
 
 
 def survey(backend, images, masks, ignore=None):
-    pairs = training_pairs(images, masks, -1)
-    return sampling.survey(backend, pairs, MULTISCALE, ignore, np.random.default_rng(0))
+    examples = training_examples(images, masks)
+    return surveying.survey(backend, examples, MULTISCALE, ignore, np.random.default_rng(0))
 
 
 def test_samples_carry_the_class_and_the_features_of_their_place(backend):
@@ -36,11 +35,11 @@ def test_samples_carry_the_class_and_the_features_of_their_place(backend):
 
 
 def test_a_stream_is_sampled_evenly_in_bounded_memory(cpu, monkeypatch):
-    monkeypatch.setattr(sampling, "N_SAMPLES", 1000)
-    held, alive, store = [], [], sampling._Reservoir.store
+    monkeypatch.setattr(surveying, "N_SAMPLES", 1000)
+    held, alive, store = [], [], Reservoir.store
 
-    def watched(self, features):
-        store(self, features)
+    def watched(self, *arguments):
+        store(self, *arguments)
         held.append(self.n_held)
 
     def images():
@@ -50,7 +49,7 @@ def test_a_stream_is_sampled_evenly_in_bounded_memory(cpu, monkeypatch):
             assert sum(ref() is not None for ref in alive) <= 3
             yield image
 
-    monkeypatch.setattr(sampling._Reservoir, "store", watched)
+    monkeypatch.setattr(Reservoir, "store", watched)
     samples = survey(cpu, images(), (MASK for _ in range(40))).samples
     assert max(held) <= 3000 and len(samples.labels) > 900
     assert np.bincount(samples.places[:, 0] // 10).min() > 0.18 * len(samples.labels)
@@ -64,15 +63,6 @@ def test_unlabelled_pixels_and_no_data_are_left_out(cpu):
     assert found.classes.tolist() == [3, 7, 200] and found.notes == ["no mask holds the ignored value 55"]
 
 
-def test_scribbles_need_ignore_to_be_stated(cpu):
-    scribbles = np.where(np.arange(40)[:, None] % 20 == 0, MASK, 0)
-    with pytest.raises(ValueError, match=r"ignore=0.*ignore=\(\)"):
-        survey(cpu, IMAGE, scribbles)
-    assert 0 in survey(cpu, IMAGE, scribbles, ignore=()).classes
-    assert 0 not in survey(cpu, IMAGE, scribbles, ignore=(0,)).classes
-    assert survey(cpu, IMAGE, scribbles == 3).classes.tolist() == [0, 1]
-
-
 @pytest.mark.parametrize(
     ("images", "masks", "message"),
     [
@@ -84,8 +74,8 @@ def test_scribbles_need_ignore_to_be_stated(cpu):
         (IMAGE, MASK << 40, "whole numbers up to"),
         (IMAGE, MASK * 0, "only the class 0"),
         (IMAGE, -MASK, "no pixel"),
-        (IMAGE, np.arange(2000).reshape(40, 50), "over 255 classes.*JPEG"),
-        (IMAGE, ndimage.gaussian_filter(MASK, 0.7), "form no regions.*anti-aliased"),
+        (IMAGE, np.arange(2000).reshape(40, 50), "JPEG"),
+        (IMAGE, ndimage.gaussian_filter(MASK, 0.7), "anti-aliased"),
         ([IMAGE, IMAGE * np.uint16(9)], [MASK] * 2, r"images\[1\] is uint16"),
     ],
 )

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import subprocess
@@ -10,10 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuseg import PixelClassifier
-from gpuseg.classifier.storage import _TYPES
+from gpuseg.classifier.model import Learner
+from gpuseg.classifier.storage import load_model, save_model
 from tests.classifier.scenes import DATA
 
 FILE = DATA / "version-1.gpuseg"
+with np.load(FILE) as archive:
+    ARRAYS = [name for name in archive if name != "model.json"]
 
 
 def rewritten(folder, name, change):
@@ -40,6 +44,28 @@ def test_version_1_files_give_what_they_gave_when_they_were_written(backend, nam
     assert (actual.argmax(axis=2) == expected.argmax(axis=2)).mean() >= 0.999
 
 
+def test_every_part_of_a_model_survives_saving(tmp_path):
+    old = load_model(FILE)
+    extras = {
+        "kind": "objects",
+        "spacing": (0.5, 0.25),
+        "bands": (4, 2, 9),
+        "class_names": {3: "water", 200: "forêt"},
+        "palette": {7: 0xFF8000},
+        "codes": {7: 1},
+        "normalize": "image",
+        "histograms": {"classes": np.arange(12.0).reshape(3, 4)},
+        "learners": {"joins": Learner(old.stack.xgboost, tuple("abcdef"))},
+        "settings": {"threshold": 0.4},
+    }
+    save_model(dataclasses.replace(old, **extras), tmp_path / "model")
+    loaded = load_model(tmp_path / "model")
+    np.testing.assert_equal({name: getattr(loaded, name) for name in extras}, extras)
+    np.testing.assert_equal(loaded.stack, old.stack)
+    with pytest.raises(ValueError, match=r"ObjectSegmenter\.load"):
+        PixelClassifier.load(tmp_path / "model")
+
+
 def test_predicting_imports_no_learner():
     code = (
         "import sys, numpy, gpuseg;"
@@ -49,7 +75,7 @@ def test_predicting_imports_no_learner():
     subprocess.run([sys.executable, "-c", code, FILE], check=True, cwd=DATA.parents[2])
 
 
-@pytest.mark.parametrize("change", [{"version": 2}, {"features": "multiscale-9"}])
+@pytest.mark.parametrize("change", [{"version": 3}, {"features": "multiscale-9"}])
 def test_a_newer_file_asks_for_an_upgrade(tmp_path, change):
     with pytest.raises(ValueError, match=r"newer.*upgrade gpuseg"):
         PixelClassifier.load(rewritten(tmp_path, "model.json", change))
@@ -72,7 +98,7 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path, change):
         ("svm/gamma", lambda a: -a),
         ("classes", lambda a: a[::-1]),
         ("classes", lambda a: a.astype(object)),
-        *((name, lambda a: np.atleast_1d(a)[:-1]) for name in _TYPES),
+        *((name, lambda a: np.atleast_1d(a)[:-1]) for name in ARRAYS),
     ],
 )
 def test_inconsistent_contents_are_refused(tmp_path, name, change):

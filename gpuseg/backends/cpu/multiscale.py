@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.jit import inline, jit
-from gpuseg.backends.primitives.multiscale import Source
+from gpuseg.backends.primitives.multiscale import Layer
 
 _GRAIN = 1 << 16  # Pixels that make a thread worth waking.
 _ZERO, _QUARTER, _HALF, _ONE, _TWO, _TINY = map(np.float32, (0, 0.25, 0.5, 1, 2, 1e-12))
@@ -81,8 +81,8 @@ def probe(backend: Backend, planes: np.ndarray, doubled: np.ndarray, distance: f
     return out
 
 
-def expand(backend: Backend, sources: Sequence[Source], out: np.ndarray) -> None:
-    for planes, level, origin in sources:
+def expand(backend: Backend, layers: Sequence[Layer], out: np.ndarray) -> None:
+    for planes, level, origin in layers:
         _expand(planes, level, *origin, out[: len(planes)])
         out = out[len(planes) :]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuseg.backends.base import Array
 from gpuseg.backends.cuda.backend import CudaBackend, ceil_div
-from gpuseg.backends.primitives.multiscale import N_TAPS, Source
+from gpuseg.backends.primitives.multiscale import N_TAPS, Layer
 
 _BLOCK = (32, 8)
 _SMOOTH_ROWS = 16  # As in multiscale.cu.
@@ -64,9 +64,9 @@ def probe(backend: CudaBackend, planes: Array, doubled: Array, distance: float) 
     return _filter(backend, "probe", 3, planes, doubled, distance)
 
 
-def expand(backend: CudaBackend, sources: Sequence[Source], out: Array) -> None:
+def expand(backend: CudaBackend, layers: Sequence[Layer], out: Array) -> None:
     table, n_planes = [], 0
-    for planes, level, origin in sources:
+    for planes, level, origin in layers:
         if planes.dtype != np.float32 or not planes.flags.c_contiguous:  # The launch sees only its address.
             raise TypeError("multiscale.expand: planes must be C-contiguous and float32")
         table.append((planes.data.ptr, *planes.shape, level, *origin, n_planes))

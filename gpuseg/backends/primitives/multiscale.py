@@ -13,12 +13,12 @@ from gpuseg.backends.primitives import primitive
 N_TAPS = 6
 
 
-class Source(NamedTuple):
+class Layer(NamedTuple):
     """(n, B, h, w) planes for :func:`expand`. Pixel ``i`` lies at ``i * 2**level``, and the last one repeats."""
 
     planes: Array
-    level: int
-    origin: tuple[int, int, int] = (0, 0, 0)
+    level: int = 0
+    origin: tuple[int, ...] = (0, 0, 0)
     """The image, row and column of the enlargement at which the output starts."""
 
 
@@ -79,5 +79,5 @@ def probe(backend: Backend, planes: Array, doubled: Array, distance: float) -> A
 
 
 @primitive
-def expand(backend: Backend, sources: Sequence[Source], out: Array) -> None:
-    """Fill ``out``, (n_planes, b, H, W), with bilinear enlargements of the planes of each source in turn."""
+def expand(backend: Backend, layers: Sequence[Layer], out: Array) -> None:
+    """Fill ``out``, (n_planes, b, H, W), with bilinear enlargements of the planes of each layer in turn."""

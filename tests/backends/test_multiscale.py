@@ -77,12 +77,12 @@ def test_probe(backend, shape):
 def test_expand(backend, level, top, left, size):
     coarse = planes(2, 3, -(-(top + size) >> level), -(-(left + size) >> level))
     fine = planes(3, 2, size + 1, size + 2)
-    sources = [
-        multiscale.Source(backend.to_device(fine), 0, (0, 1, 2)),
-        multiscale.Source(backend.to_device(coarse), level, (1, top, left)),
+    layers = [
+        multiscale.Layer(backend.to_device(fine), 0, (0, 1, 2)),
+        multiscale.Layer(backend.to_device(coarse), level, (1, top, left)),
     ]
     out = backend.xp.empty((5, 2, size, size), np.float32)
-    multiscale.expand(backend, sources, out)
+    multiscale.expand(backend, layers, out)
     out = backend.to_host(out)
     np.testing.assert_array_equal(out[:3], fine[..., 1:, 2:])
     p, b, y, x = np.indices(out[3:].shape)

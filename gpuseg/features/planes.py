@@ -1,12 +1,13 @@
 """From an image's channels to the scaled, finite planes that the filters read."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.multiscale import Source, expand, mix, smooth
+from gpuseg.backends.primitives.multiscale import Layer, expand, mix, smooth
 
 MAX_BANDS = 8
 HALVING = (0.27068, 0.21675, 0.11128, 0.03663)
@@ -35,7 +36,8 @@ def measure_scaling(pixels: np.ndarray) -> Scaling:
     pixels = pixels[ordinary] if ordinary.any() else pixels
     low, high = np.percentile(pixels, (1, 99), axis=0, method="nearest")
     # A few bright objects on an all but flat ground are no outliers, and must stay well below the limit.
-    usual, full = high - low, np.ptp(pixels, axis=0)
+    usual = high - low
+    full = np.ptp(pixels, axis=0)
     spans = np.where(full < 1e3 * usual, usual, full)
     spans[spans == 0] = spans.max() or np.abs(low).max() or 1
     return Scaling(low, 1 / spans)
@@ -44,6 +46,21 @@ def measure_scaling(pixels: np.ndarray) -> Scaling:
 def count_bands(n_channels: int) -> int:
     """The number of planes that follow the brightness and get filters of their own."""
     return {1: 0, 3: 2}.get(n_channels, min(n_channels, MAX_BANDS))
+
+
+def channel_names(n_channels: int) -> list[str]:
+    return [f"channel {number}" for number in range(1, n_channels + 1)]
+
+
+def band_names(n_channels: int) -> list[str]:
+    """The planes that :func:`mix_bands` puts after the brightness."""
+    if n_channels == 3:
+        return ["red less blue", "green less brightness"]
+    n_bands = count_bands(n_channels)
+    if n_channels <= MAX_BANDS:
+        return channel_names(n_bands)
+    ends = [band * n_channels // n_bands for band in range(n_bands + 1)]
+    return [f"channels {start + 1} to {stop}" for start, stop in pairwise(ends)]
 
 
 def scale_channels(backend: Backend, pixels: Array, scaling: Scaling) -> Array:
@@ -72,10 +89,10 @@ def mix_bands(backend: Backend, channels: Array) -> Array:
     return mix(backend, channels, n_bands) if n_bands else channels
 
 
-def enlarge(backend: Backend, sources: Sequence[Source], shape: tuple[int, ...]) -> Array:
-    """The planes of all ``sources`` on the grid of ``shape``, (B, H, W)."""
-    out = backend.xp.empty((sum(len(source.planes) for source in sources), *shape), np.float32)
-    expand(backend, sources, out)
+def enlarge(backend: Backend, layers: Sequence[Layer], shape: tuple[int, ...]) -> Array:
+    """The planes of all ``layers`` on the grid of ``shape``, (B, H, W)."""
+    out = backend.xp.empty((sum(len(layer.planes) for layer in layers), *shape), np.float32)
+    expand(backend, layers, out)
     return out
 
 
@@ -87,7 +104,8 @@ def fill_holes(backend: Backend, channels: Array, valid: Array) -> Array:
         pyramid.append(smooth(backend, pyramid[-1], HALVING, 2))
     filled = None
     for level in reversed(pyramid):
-        sums, weights = level[:-1], level[-1]
-        coarser = np.float32(0.5) if filled is None else enlarge(backend, [Source(filled, 1)], weights.shape)
+        sums = level[:-1]
+        weights = level[-1]
+        coarser = np.float32(0.5) if filled is None else enlarge(backend, [Layer(filled, 1)], weights.shape)
         filled = xp.where(weights > 0, sums / xp.maximum(weights, np.float32(1e-30)), coarser)
     return filled

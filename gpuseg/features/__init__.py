@@ -1,0 +1,1 @@
+"""Named features of pixels, built from a specification that a model stores."""
