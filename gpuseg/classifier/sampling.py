@@ -69,7 +69,11 @@ class Reservoir:
         if not len(self.fresh):
             return
         places = self.fresh["place"]
-        places = np.insert(places, 0, image, axis=1) if self.ndim == 3 else places + np.int32([image, 0, 0])
+        places = (
+            np.insert(places, 0, image, axis=1)
+            if self.ndim == 3
+            else places + np.array([image, 0, 0], np.int32)
+        )
         self._held.append(_Held(self.fresh, places, features))
         self.n_held += len(features)
         self.fresh = self.fresh[:0]
