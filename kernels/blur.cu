@@ -20,15 +20,17 @@ __device__ float mirrored_sum(const float* line, int centre, int stride, int fir
     return sum;
 }
 
-// The grid is (pixels / 256, n_kernels * C, B).
+// Each plane of out takes ceil(pixels / 256) blocks.
 extern "C" __global__ void blur(const float* __restrict__ planes, const float* __restrict__ weights,
-                                const int* __restrict__ radii, float* __restrict__ out, int n_channels, int height,
-                                int width, int n_taps, bool along_rows) {
-    const int n_pixels = height * width, pixel = thread_index();
+                                const int* __restrict__ radii, float* __restrict__ out, int n_kernels, int n_taps,
+                                int n_channels, int height, int width, bool along_rows) {
+    const int n_pixels = height * width, blocks_per_plane = (n_pixels + blockDim.x - 1) / blockDim.x;
+    const i64 plane = blockIdx.x / blocks_per_plane;
+    const int pixel = blockIdx.x % blocks_per_plane * blockDim.x + threadIdx.x;
     if (pixel >= n_pixels) return;
-    const int y = pixel / width, x = pixel - y * width, k = blockIdx.y / n_channels;
-    const i64 plane = (i64)blockIdx.z * gridDim.y + blockIdx.y;
-    const i64 source = along_rows ? plane : (i64)blockIdx.z * n_channels + blockIdx.y - k * n_channels;
+    const int y = pixel / width, x = pixel - y * width;
+    const int channel = (int)plane % n_channels, k = (int)plane / n_channels % n_kernels;
+    const i64 source = along_rows ? plane : (int)plane / (n_channels * n_kernels) * n_channels + channel;
     const float* line = planes + source * n_pixels + (along_rows ? y * width : x);
     const int centre = along_rows ? x : y, stride = along_rows ? 1 : width, end = (along_rows ? width : height) - 1;
     const int radius = radii[k];

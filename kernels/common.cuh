@@ -13,6 +13,9 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 // In a forest of pixels an entry is the parent, a negative number at a root, or this where there is no data.
 constexpr int NO_REGION = -0x7fffffff;
 
+// In place of the bits of an edge's cost, where there is no edge. It sorts last.
+constexpr u32 NO_EDGE = ~0u;
+
 // Declares `name` as the block's dynamic shared memory. The tests' host runner has its own definition.
 #ifndef DYNAMIC_SHARED
 #define DYNAMIC_SHARED(type, name)                      \

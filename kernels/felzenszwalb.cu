@@ -1,4 +1,5 @@
-// Exact Felzenszwalb segmentation. CPU twin: cpu/felzenszwalb.py; the rules are in primitives/felzenszwalb.py.
+// Exact Felzenszwalb segmentation, from the graph that contraction.cu leaves. CPU twin: cpu/felzenszwalb.py; the
+// rules are in primitives/felzenszwalb.py.
 //
 // A block owns one segmentation, and a forest in global memory: a pixel's parent, or minus the size at a root.
 // It scans the sorted edges, queues those between two regions, and settles a *window* of them at a time, a thread
@@ -6,35 +7,7 @@
 // earliest claim on a region wins. An edge that holds both sees what the serial algorithm would see, so it is
 // decided exactly as there.
 
-constexpr u32 NO_EDGE = ~0u;
 constexpr int SCAN_ITEMS = 3, EMPTY = -1;
-
-// images is (G, C, H, W), and costs (G, H, W, 4 or 2) holds the bits of each cost. The grid is (pixels / 256, G).
-extern "C" __global__ void edge_costs(const float* __restrict__ images, u32* __restrict__ costs, int n_channels,
-                                      int height, int width, bool diagonals) {
-    const int n_pixels = height * width, pixel = thread_index();
-    if (pixel >= n_pixels) return;
-    const int x = pixel % width;
-    const bool right = x + 1 < width, down = pixel + width < n_pixels;
-    const bool exists[4] = {right, down, diagonals && down && right, diagonals && down && x > 0};
-    const int steps[4] = {1, width, width + 1, width - 1};
-    float squares[4] = {};
-    for (int c = 0; c < n_channels; ++c) {
-        const float* centre = images + ((i64)blockIdx.y * n_channels + c) * n_pixels + pixel;
-#pragma unroll
-        for (int d = 0; d < 4; ++d) {
-            const float step = *centre - (exists[d] ? centre[steps[d]] : not_a_number());
-            squares[d] += step * step;
-        }
-    }
-    u32 bits[4];
-#pragma unroll
-    for (int d = 0; d < 4; ++d)
-        bits[d] = isnan(squares[d]) ? NO_EDGE : squares[d] < 1e-30f ? 0 : __float_as_uint(sqrtf(squares[d]));
-    const i64 place = (i64)blockIdx.y * n_pixels + pixel;
-    if (diagonals) ((uint4*)costs)[place] = make_uint4(bits[0], bits[1], bits[2], bits[3]);
-    else ((uint2*)costs)[place] = make_uint2(bits[0], bits[1]);
-}
 
 // Replaces each pixel by its root and gives the sizes. All the walks advance together, so their loads overlap.
 template <int N>
@@ -225,26 +198,30 @@ struct Queue {
     }
 };
 
-// One block for each (image, scale), of a power of two threads with 104 bytes of shared memory each. costs and
-// edges are (G, n_edges), sorted. forests and limits are (G * K, n_pixels), and set_aside, which takes the
-// refused edges, is (G * K, n_edges).
+// One block for each (image, scale), of a power of two threads with 104 bytes of shared memory each. nodes, lasts and
+// pairs are the graph; costs is (G, n_given) and sorted, and order gives each one's place in pairs. forests and
+// limits are (G * K, n_pixels), and set_aside, which takes the refused edges, is (G * K, n_given).
 extern "C" __global__ void __launch_bounds__(1024)
-merge(const float* __restrict__ images, const u32* __restrict__ costs, const u32* __restrict__ edges,
-      const float* __restrict__ scales, const int* __restrict__ min_sizes, int* forests, float* limits,
-      i64* set_aside, int n_scales, int n_channels, int n_pixels, int width, bool diagonals) {
+merge(const int* __restrict__ nodes, const float* __restrict__ lasts, const u64* __restrict__ pairs,
+      const u32* __restrict__ costs, const u32* __restrict__ order, const float* __restrict__ scales,
+      const int* __restrict__ min_sizes, int* forests, float* limits, i64* set_aside, int n_scales, int n_pixels,
+      int n_given) {
     DYNAMIC_SHARED(int, memory);
     __shared__ int scratch[32];
     Window window(memory);
     Queue queue(memory + 14 * blockDim.x);
     const i64 image = blockIdx.x / n_scales;
     const float scale = scales[blockIdx.x];
-    const int min_size = min_sizes[blockIdx.x], direction_bits = 1 + diagonals, n_given = n_pixels << direction_bits;
+    const int min_size = min_sizes[blockIdx.x];
     int* forest = forests + (i64)blockIdx.x * n_pixels;
     int2* refusals = (int2*)set_aside + (i64)blockIdx.x * n_given;
     limits += (i64)blockIdx.x * n_pixels;
-    costs += image * n_given, edges += image * n_given;
-    for (int p = threadIdx.x; p < n_pixels; p += blockDim.x)
-        forest[p] = isnan(images[image * n_channels * n_pixels + p]) ? NO_REGION : -1;
+    costs += image * n_given, order += image * n_given, pairs += image * n_given;
+#pragma unroll 4
+    for (int p = threadIdx.x; p < n_pixels; p += blockDim.x) {
+        const int entry = forest[p] = nodes[image * n_pixels + p];
+        if (entry < -1 && entry != NO_REGION) limits[p] = lasts[image * n_pixels + p] + scale / (float)-entry;
+    }
     __syncthreads();
 
     int n_refused = 0;
@@ -257,17 +234,10 @@ merge(const float* __restrict__ images, const u32* __restrict__ costs, const u32
 #pragma unroll
                 for (int j = 0; j < SCAN_ITEMS; ++j) {
                     const int i = next + SCAN_ITEMS * threadIdx.x + j;
-                    if (i >= n_edges) continue;
-                    if (pass) {
-                        const int2 ends = refusals[i];
-                        pixels[2 * j] = ends.x, pixels[2 * j + 1] = ends.y;
-                        continue;
-                    }
-                    const u32 bits = costs[i], edge = edges[i], d = edge & (2 * direction_bits - 1);
-                    if (bits == NO_EDGE) continue;
-                    cost[j] = __uint_as_float(bits);
-                    pixels[2 * j] = edge >> direction_bits;
-                    pixels[2 * j + 1] = pixels[2 * j] + (d == 0 ? 1 : d == 1 ? width : d == 2 ? width + 1 : width - 1);
+                    if (i >= n_edges || (!pass && costs[i] == NO_EDGE)) continue;
+                    const int2 ends = pass ? refusals[i] : ((const int2*)pairs)[order[i]];
+                    pixels[2 * j] = ends.x, pixels[2 * j + 1] = ends.y;
+                    if (!pass) cost[j] = __uint_as_float(costs[i]);
                 }
                 queue.offer(forest, pixels, cost, scratch);
                 next += SCAN_ITEMS * blockDim.x;
@@ -279,15 +249,15 @@ merge(const float* __restrict__ images, const u32* __restrict__ costs, const u32
             const int slot = queue.slot(live ? threadIdx.x : 0);
             const float cost = queue.costs[slot], lowest = queue.costs[queue.slot(0)];
             const bool tied = lowest == queue.costs[queue.slot(n_taken - 1)] && lowest + scale / n_pixels > lowest;
-            int ends[2] = {queue.ends[2 * slot], queue.ends[2 * slot + 1]}, sizes[2], nodes[2];
+            int ends[2] = {queue.ends[2 * slot], queue.ends[2 * slot + 1]}, sizes[2], copies[2];
             queue.head = queue.slot(n_taken), queue.length -= n_taken;
 
-            window.load(forest, pass ? nullptr : limits, scale, live, ends, sizes, nodes);
+            window.load(forest, pass ? nullptr : limits, scale, live, ends, sizes, copies);
             if (pass) {
-                window.absorb_small(live, nodes[0], nodes[1], min_size);
+                window.absorb_small(live, copies[0], copies[1], min_size);
             } else {
-                bool refused = tied ? window.settle_ties(live, nodes[0], nodes[1], cost, scale, sizes)
-                                    : window.settle(live, nodes[0], nodes[1], cost, lowest, scale);
+                bool refused = tied ? window.settle_ties(live, copies[0], copies[1], cost, scale, sizes)
+                                    : window.settle(live, copies[0], copies[1], cost, lowest, scale);
                 refused = refused && min(sizes[0], sizes[1]) < min_size;
                 int total;
                 const int place = n_refused + block_offset(refused, scratch, total);

@@ -1,7 +1,8 @@
 """Measures that compare two maps as images, which Faska et al. 2023 report beside IoU and Dice.
 
-All take ``(H, W)`` or ``(H, W, C)`` arrays of one shape, and ``mask=``, an ``(H, W)`` array that is True on
-the pixels to score. Pixels with no data (NaN) in either array are left out.
+All take two images or volumes of one shape, and ``mask=``, which is True on the pixels to score. Pixels with no
+data (NaN) in either array are left out. ``channel_axis=`` is the axis of the channels, or None if there is none.
+By default the mask's shape settles that, and without a mask a last axis of up to 16 holds channels.
 """
 
 import math
@@ -11,20 +12,28 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, resolve
-from gpuseg.core.arguments import as_image, real_number, whole_number
+from gpuseg.core.arguments import as_array, real_number, whole_number
+from gpuseg.core.axes import PLAIN_CHANNELS, ChannelAxis, find_channel_axis
+from gpuseg.core.box import Box
 from gpuseg.metrics.contingency import as_mask
 
 _ROUNDING = 2e-15  # Of a difference between two sums over a window.
 
 
 def cc(
-    labels: Any, truth: Any, *, mask: Any = None, device: Device = "auto", threads: int | None = None
+    labels: Any,
+    truth: Any,
+    *,
+    mask: Any = None,
+    channel_axis: ChannelAxis = "auto",
+    device: Device = "auto",
+    threads: int | None = None,
 ) -> float:
     """Pearson's correlation coefficient over all values, in -1..1.
 
     A constant array correlates with nothing: the result is then 1 if the arrays are equal, and else 0.
     """
-    pair = _Pair(labels, truth, mask, device, threads)
+    pair = _Pair(labels, truth, mask, channel_axis, device, threads, any_axes=True)
     # Measured from one of its own values, a constant array has a variance of exactly 0.
     origin_x, origin_y = pair.first_values()
 
@@ -40,15 +49,21 @@ def cc(
 
 
 def sam(
-    labels: Any, truth: Any, *, mask: Any = None, device: Device = "auto", threads: int | None = None
+    labels: Any,
+    truth: Any,
+    *,
+    mask: Any = None,
+    channel_axis: ChannelAxis = "auto",
+    device: Device = "auto",
+    threads: int | None = None,
 ) -> float:
     """The spectral angle in radians; lower is better (Kruse et al. 1993).
 
     With channels it is the mean over pixels of the angle between their spectra. One channel has no spectrum,
     so there it is the angle between the two whole maps. A zero vector is at a right angle to any other.
     """
-    pair = _Pair(labels, truth, mask, device, threads)
-    if pair.x.shape[2] == 1:
+    pair = _Pair(labels, truth, mask, channel_axis, device, threads)
+    if pair.x.shape[-1] == 1:
         _, *products = pair.pixel_sums(lambda x, y: [(x * x).sum(), (y * y).sum(), (x * y).sum()])
         return float(_angle(np, *map(np.float64, products)))
 
@@ -57,7 +72,7 @@ def sam(
         return [_angle(xp, (x * x).sum(axis=1), (y * y).sum(axis=1), (x * y).sum(axis=1)).sum()]
 
     n, total = pair.pixel_sums(angles)
-    return total / (n / pair.x.shape[2])
+    return total / (n / pair.x.shape[-1])
 
 
 def ssim(
@@ -67,15 +82,16 @@ def ssim(
     data_range: float | None = None,
     win_size: int = 7,
     mask: Any = None,
+    channel_axis: ChannelAxis = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> float:
     """The mean structural similarity (Wang et al. 2004), as scikit-image computes it by default.
 
-    Windows are uniform, shrink to fit a small image, and count where ``mask`` holds their centre.
+    Windows are uniform squares or cubes, shrink to fit, and count where ``mask`` holds their centre.
     ``data_range`` defaults to 255 for two uint8 arrays, and else to the range of the values in both.
     """
-    pair = _Pair(labels, truth, mask, device, threads)
+    pair = _Pair(labels, truth, mask, channel_axis, device, threads)
     if data_range is None:
         data_range = 255 if pair.x.dtype == pair.y.dtype == np.uint8 else pair.value_range()
     scale = real_number(data_range, "data_range", 0)
@@ -88,6 +104,7 @@ def uqi(
     *,
     win_size: int = 8,
     mask: Any = None,
+    channel_axis: ChannelAxis = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> float:
@@ -95,31 +112,46 @@ def uqi(
 
     A factor that is 0 / 0, because both windows are flat or both have mean 0, counts as 1.
     """
-    return _Pair(labels, truth, mask, device, threads).similarity(win_size, 0.0, 0.0)
+    return _Pair(labels, truth, mask, channel_axis, device, threads).similarity(win_size, 0.0, 0.0)
 
 
 class _Pair:
     """Two images on one backend, summed over in bands of rows."""
 
-    def __init__(self, labels: Any, truth: Any, mask: Any, device: Device, threads: int | None) -> None:
-        x, y = as_image(labels, -1, "labels"), as_image(truth, -1, "truth")
+    def __init__(
+        self,
+        labels: Any,
+        truth: Any,
+        mask: Any,
+        channel_axis: ChannelAxis,
+        device: Device,
+        threads: int | None,
+        any_axes: bool = False,
+    ) -> None:
+        """With ``any_axes``, an array that can be read in several ways is not refused."""
+        x, y = as_array(labels, "labels"), as_array(truth, "truth")
+        if channel_axis == "auto" and mask is not None:
+            channel_axis = None if np.ndim(mask) == x.ndim else -1
+        elif channel_axis == "auto" and any_axes:
+            channel_axis = None if x.ndim == 3 and x.shape[-1] > PLAIN_CHANNELS else -1
+        x, y = _channels_last(x, channel_axis, "labels"), _channels_last(y, channel_axis, "truth")
         if x.shape != y.shape:
             raise ValueError(f"truth has shape {y.shape} but labels has {x.shape}; pass arrays of one shape")
-        mask = as_mask(mask, x.shape[:2])
+        mask = as_mask(mask, x.shape[:-1])
         self.backend: Backend = resolve(device, threads, x, y)
         with self.backend.active():
             self.x, self.y = self.backend.to_device(x), self.backend.to_device(y)
             self.mask = None if mask is None else self.backend.to_device(mask)
             for array in (self.x, self.y):
                 if array.dtype.kind == "f" and not (finite := self.backend.xp.isfinite(array)).all():
-                    self.mask = finite.all(axis=2) & (True if self.mask is None else self.mask)
+                    self.mask = finite.all(axis=-1) & (True if self.mask is None else self.mask)
             if self.mask is not None and not self.mask.any():
                 raise ValueError("labels and truth have data on none of the same pixels")
 
     def first_values(self) -> tuple[float, float]:
         with self.backend.active():
-            row, column = divmod(0 if self.mask is None else int(self.mask.argmax()), self.x.shape[1])
-            x, y = self.backend.download_all(self.x[row, column, :1], self.y[row, column, :1])
+            first = 0 if self.mask is None else int(self.mask.argmax()) * self.x.shape[-1]
+            x, y = self.backend.download_all(*(one.ravel()[first : first + 1] for one in (self.x, self.y)))
             return float(x[0]), float(y[0])
 
     def value_range(self) -> float:
@@ -135,28 +167,30 @@ class _Pair:
             x, y = self.x[top:bottom], self.y[top:bottom]
             if self.mask is not None:
                 x, y = x[self.mask[top:bottom]], y[self.mask[top:bottom]]
-            x, y = (array.reshape(-1, self.x.shape[2]).astype(np.float64) for array in (x, y))
+            x, y = (array.reshape(-1, self.x.shape[-1]).astype(np.float64) for array in (x, y))
             return [x.size, *terms(x, y)]
 
         return self._totals(band, len(self.x), 1)
 
     def similarity(self, win_size: int, c1: float, c2: float) -> float:
         """The mean over windows of the luminance factor times the contrast and structure factor."""
-        xp, (height, width, _) = self.backend.xp, self.x.shape
-        size = min(whole_number(win_size, "win_size", 1), height, width)
+        xp = self.backend.xp
+        shape = self.x.shape[:-1]
+        side = min(whole_number(win_size, "win_size", 1), *shape[-2:])
+        window = [min(side, length) for length in shape]
 
         def band(top: int, bottom: int) -> list[Array]:
-            x, y = (array[top : bottom + size - 1].astype(np.float64) for array in (self.x, self.y))
-            index = _local_index(xp, x, y, size, c1, c2)
+            x, y = (array[top : bottom + window[0] - 1].astype(np.float64) for array in (self.x, self.y))
+            index = _local_index(xp, x, y, window, c1, c2)
             if self.mask is not None:
-                middle = size // 2
-                centres = self.mask[top + middle : bottom + middle, middle : middle + index.shape[1]]
-                index = index[centres[:, :, None] & xp.isfinite(index)]
+                centres = Box.whole(index.shape[:-1]).moved([size // 2 for size in window])
+                index = index[self.mask[top:][centres.slices][..., None] & xp.isfinite(index)]
             return [index.size, index.sum()]
 
-        count, total = self._totals(band, height - size + 1, 4 * size)
+        count, total = self._totals(band, shape[0] - window[0] + 1, 4 * window[0])
         if not count:
-            raise ValueError(f"no whole {size} x {size} window has data and its centre in mask")
+            sides = " x ".join(map(str, window))
+            raise ValueError(f"no whole {sides} window has data and its centre in mask")
         return total / count
 
     def _totals(self, band: Callable[[int, int], list[Array]], n_rows: int, least: int) -> list[float]:
@@ -172,15 +206,30 @@ class _Pair:
         return [math.fsum(column) for column in zip(*rows, strict=True)]
 
 
-def _local_index(xp: Any, x: Array, y: Array, size: int, c1: float, c2: float) -> Array:
-    """The similarity in every whole window of two float64 (H, W, C) images."""
-    (height, width, n_channels), n = x.shape, size * size
+def _channels_last(array: Array, channel_axis: ChannelAxis, name: str) -> Array:
+    axis = find_channel_axis(array.shape, channel_axis, name)
+    grid_axes = [other for other in range(array.ndim) if other != axis]
+    if len(grid_axes) not in (2, 3) or array.size == 0:
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass a non-empty (H, W) image or (Z, H, W) volume, "
+            "with or without channels"
+        )
+    return array[..., None] if axis is None else array.transpose(*grid_axes, axis)
+
+
+def _local_index(xp: Any, x: Array, y: Array, window: list[int], c1: float, c2: float) -> Array:
+    """The similarity in every whole window of two float64 ([Z,] H, W, C) images."""
+    shape = x.shape
+    n = math.prod(window)
+    n_places = [length - size + 1 for length, size in zip(shape, window, strict=False)]
     # Flat arrays are the quickest. The windows that run over the end of a row are cut off last.
     x, y = x.ravel(), y.ravel()
-    index = xp.empty((height - size + 1, width, n_channels), np.float64)
+    index = xp.empty((n_places[0], *shape[1:]), np.float64)
 
     def in_windows(values: Array) -> Array:
-        return _sliding_sums(_sliding_sums(values, size, width * n_channels), size, n_channels)
+        for axis, size in enumerate(window):
+            values = _sliding_sums(values, size, math.prod(shape[axis + 1 :]))
+        return values
 
     with np.errstate(all="ignore"):
         sum_x, sum_y = in_windows(x), in_windows(y)
@@ -190,7 +239,7 @@ def _local_index(xp: Any, x: Array, y: Array, size: int, c1: float, c2: float) -
         luminance = _ratio(xp, product, squares, c1 * n * n, None)
         structure = _ratio(xp, covariance, variances, c2 * n * (n - 1), squares)  # Sample covariances.
         xp.multiply(luminance, structure, out=index.reshape(-1)[: len(structure)])
-    return index[:, : width - size + 1]
+    return index[Box.whole(n_places).slices]
 
 
 def _sliding_sums(values: Array, size: int, stride: int) -> Array:

@@ -32,13 +32,14 @@ def canny(
     Parameters
     ----------
     image : (H, W) array
-        Integers are divided by the largest value of their type; 64-bit ones are refused. A pixel that is not
-        finite is treated as outside the mask, where scikit-image loses every edge near it.
+        Integers are divided by the largest value of their type; those of over 16 bits by the largest with
+        as many bits as their values need, and at least 8. A pixel that is not finite is treated as outside the
+        mask, where scikit-image loses every edge near it.
     sigma : float or (float, float)
         The standard deviation of the Gaussian in pixels, up to 1,000; or one for each axis.
     low_threshold, high_threshold : float, optional
         An edge has a Sobel magnitude of at least the first everywhere, and of the second somewhere. They are
-        in the image's units, and default to 10% and 20% of its type's largest value, which is 1 for floats.
+        in the image's units, and default to 10% and 20% of that largest value, which is 1 for floats.
     mask : (H, W) array, optional
         Only these pixels are used.
     use_quantiles : bool
@@ -60,15 +61,12 @@ def canny(
     True
     """
     array = as_grey(image)
-    if array.dtype.kind in "iu" and array.itemsize == 8:
-        raise ValueError(
-            f"image has dtype {array.dtype}, whose range says nothing of its contrast; pass floats"
-        )
+    white = full_scale(array)
     sigmas = _sigmas(sigma)
-    low = _threshold(low_threshold, "low_threshold", 0.1, use_quantiles, array.dtype)
-    high = _threshold(high_threshold, "high_threshold", 0.2, use_quantiles, array.dtype)
+    low = _threshold(low_threshold, "low_threshold", 0.1, use_quantiles, white)
+    high = _threshold(high_threshold, "high_threshold", 0.2, use_quantiles, white)
     if high < low:
-        unit = 1 if use_quantiles else full_scale(array.dtype)
+        unit = 1 if use_quantiles else white
         raise ValueError(
             f"low_threshold is {low * unit:g}; pass at most high_threshold, which is {high * unit:g}"
         )
@@ -77,7 +75,7 @@ def canny(
     backend = resolve(device, threads, array)
     with backend.active():
         xp = backend.xp
-        pixels = upload_unit_floats(backend, array)[None]
+        pixels = upload_unit_floats(backend, array, white)[None]
         no_data = pixels.dtype.type(np.nan)
         images = pixels if mask is None else xp.where(backend.to_device(mask, bool), pixels, no_data)
         normalise = mode == "constant" or mask is not None or not xp.isfinite(images).all()
@@ -122,12 +120,12 @@ def _sigmas(sigma: Any) -> tuple[float, ...]:
     return tuple(real_number(value, "sigma", 0, MAX_SIGMA) for value in values)
 
 
-def _threshold(value: Any, name: str, default: float, is_quantile: bool, dtype: np.dtype) -> float:
+def _threshold(value: Any, name: str, default: float, is_quantile: bool, white: int) -> float:
     if value is None:
         return default
     if is_quantile:
         return real_number(value, name, 0, 1)
-    return real_number(value, name, -np.inf) / full_scale(dtype)
+    return real_number(value, name, -np.inf) / white
 
 
 def _quantiles(backend: Backend, magnitudes: Array, low: float, high: float) -> list[float]:

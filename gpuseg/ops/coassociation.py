@@ -9,25 +9,28 @@ import numpy as np
 from gpuseg.backends import Array, Backend, Device, resolve
 from gpuseg.backends.primitives.coassociation import count_votes
 from gpuseg.core.arguments import as_array
-from gpuseg.ops.planes import check_pixels
+from gpuseg.core.axes import PLAIN_CHANNELS
+from gpuseg.ops.planes import check_grid_size
 
 MAX_MEMBERS = 4096
+_WANTED = "pass an (N, H, W) or (N, Z, H, W) array, or a list of (H, W) or (Z, H, W) label maps"
 
 
 def coassociation(maps: Any, *, device: Device = "auto", threads: int | None = None) -> Array:
-    """Count the members that give a pixel the label of its right neighbour, and of its lower one.
+    """Count the members that give a pixel the label of its neighbour along each axis.
 
     Parameters
     ----------
-    maps : (N, H, W) array or sequence of (H, W) arrays
-        Label maps with any whole-number ids.
+    maps : (N, [Z,] H, W) array or sequence of ([Z,] H, W) arrays
+        Label maps or volumes with any whole-number ids.
     device, threads
         ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``, and the number of host threads.
 
     Returns
     -------
-    (2, H, W) int32 array
-        The n_ij of Wattuya and Jiang's Eq. 1. The last column of ``[0]`` and the last row of ``[1]`` are 0.
+    (2, H, W) or (3, Z, H, W) int32 array
+        The n_ij of Wattuya and Jiang's Eq. 1: ``[0]`` for the right neighbour, ``[1]`` for the lower one and
+        ``[2]`` for the one in the next plane. A pixel without that neighbour gets 0.
 
     Examples
     --------
@@ -48,26 +51,28 @@ def coassociation(maps: Any, *, device: Device = "auto", threads: int | None = N
 
 
 def as_members(maps: Any) -> list[Array]:
-    """``maps`` as a list of 2-D arrays of one shape."""
+    """``maps`` as a list of images or volumes of one shape."""
     if not hasattr(maps, "__iter__"):
-        raise TypeError(
-            f"maps is a {type(maps).__name__}; pass an (N, H, W) array or a list of (H, W) label maps"
-        )
-    if hasattr(maps, "shape") and len(maps.shape) != 3:
-        raise ValueError(
-            f"maps has shape {tuple(maps.shape)}; pass an (N, H, W) array or a list of (H, W) label maps"
-        )
+        raise TypeError(f"maps is a {type(maps).__name__}; {_WANTED}")
+    if hasattr(maps, "shape") and len(maps.shape) not in (3, 4):
+        raise ValueError(f"maps has shape {tuple(maps.shape)}; {_WANTED}")
     members = [as_array(member, f"maps[{i}]") for i, member in enumerate(maps)]
     if not 1 <= len(members) <= MAX_MEMBERS:
         raise ValueError(f"maps holds {len(members):,} label maps; pass from 1 to {MAX_MEMBERS:,}")
     for i, member in enumerate(members):
-        if member.ndim != 2 or member.size == 0:
-            raise ValueError(f"maps[{i}] has shape {member.shape}; pass non-empty (H, W) label maps")
+        if member.ndim not in (2, 3) or member.size == 0:
+            raise ValueError(f"maps[{i}] has shape {member.shape}; {_WANTED}")
         if member.shape != members[0].shape:
             raise ValueError(
                 f"maps[{i}] has shape {member.shape} but maps[0] has {members[0].shape}; pass maps of one shape"
             )
-    check_pixels(members[0])
+    shape = members[0].shape
+    if len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) > PLAIN_CHANNELS:
+        raise ValueError(
+            f"maps[0] has shape {shape}, as a picture in colour has; pass one id for each pixel, as "
+            "read_labels gives, or for a thin volume put Z first"
+        )
+    check_grid_size(shape, "maps[0]")
     return members
 
 

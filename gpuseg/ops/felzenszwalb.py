@@ -1,16 +1,18 @@
 """Felzenszwalb and Huttenlocher's graph-based segmentation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, resolve
-from gpuseg.backends.primitives.blur import blur
 from gpuseg.backends.primitives.felzenszwalb import partition
-from gpuseg.core.arguments import as_image, real_number
+from gpuseg.core.arguments import real_number
 from gpuseg.core.axes import ChannelAxis
-from gpuseg.ops.gaussian import half_gaussian
-from gpuseg.ops.planes import check_pixels, upload_planes
+from gpuseg.core.source import as_source
+from gpuseg.ops.gaussian import smooth
+from gpuseg.ops.grey import full_scale
+from gpuseg.ops.planes import check_grid_size, upload_planes
 
 MAX_SIGMA = 1000
 
@@ -22,18 +24,21 @@ def felzenszwalb(
     min_size: int = 20,
     *,
     channel_axis: ChannelAxis = "auto",
+    spacing: Any = None,
     device: Device = "auto",
     threads: int | None = None,
 ) -> Array:
-    """Segment an image by joining 8-connected pixels in order of their difference in colour.
+    """Segment an image or a volume by joining neighbouring pixels in order of their difference in colour.
 
     This is the serial algorithm exactly, on either device, with scikit-image's signature and conventions.
-    Arithmetic is float32, and edges of equal cost are taken in raster order.
+    Arithmetic is float32, and edges of equal cost are taken in raster order. A pixel has 8 neighbours, and a
+    voxel 26.
 
     Parameters
     ----------
-    image : (H, W) or (H, W, C) array
-        Integers are scaled by their type's range; floats should lie in 0..1. A pixel with NaN is no data.
+    image : ([Z,] H, W) or ([Z,] H, W, C) array
+        Integers are divided by the largest value of their type; those of over 16 bits by the largest with as
+        many bits as their values need, and at least 8. Floats should lie in 0..1. A pixel with NaN is no data.
     scale : float
         The paper's k, for values in 0..255. Higher gives larger regions.
     sigma : float
@@ -41,13 +46,17 @@ def felzenszwalb(
     min_size : int
         Smaller regions are joined to a neighbour.
     channel_axis : int or None
-        Where a 3-D image has its channels.
+        The axis of the channels, or None for a volume without any. By default it is a last axis of up to 16,
+        and a longer one is refused.
+    spacing : sequence of float, optional
+        The size of a pixel along each axis. ``sigma`` is then in pixels of the finest axis, and the Gaussian has
+        the same physical width along the others.
     device, threads
         ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``, and the number of host threads.
 
     Returns
     -------
-    (H, W) int64 array
+    ([Z,] H, W) int64 array
         Labels from 0, in order of each region's first pixel; -1 where there is no data.
 
     References
@@ -59,15 +68,19 @@ def felzenszwalb(
     >>> felzenszwalb(np.array([[0, 0, 200, 200]], np.uint8), sigma=0, min_size=1, device="cpu")
     array([[0, 0, 1, 1]])
     """
-    image = check_pixels(as_image(image, channel_axis))
+    source = as_source(image, channel_axis, spacing)
+    if source.ndim > 3:
+        raise ValueError(f"image has {source.ndim} axes beside its channels; pass one image or volume")
+    check_grid_size(source.shape)
     grid = check_grid([sigma], [scale], min_size, names=("sigma", "scale"))
-    backend = resolve(device, threads, image)
+    backend = resolve(device, threads, source)
     with backend.active():
+        image = source.read(source.bounds)
         planes = upload_planes(backend, image)
-        white = np.iinfo(image.dtype).max if image.dtype.kind in "iu" else 1
+        white = full_scale(image)
         if white != 255:
             planes *= np.float32(255 / white)
-        labels, _ = segment_grid(backend, planes, *grid)
+        labels, _ = segment_grid(backend, planes, *grid, source.spacing)
         return backend.deliver(labels[0, 0].astype(np.int64))
 
 
@@ -87,16 +100,17 @@ def segment_grid(
     sigmas: Sequence[float],
     scales: Sequence[float],
     min_size: int | np.ndarray,
+    spacing: Sequence[float] | None = None,
 ) -> tuple[Array, Array]:
-    """(B, C, H, W) planes -> (B, N, H, W) labels and (B, N) counts, for each sigma and within it each scale."""
-    n_images, n_channels, height, width = planes.shape
-    smooth = blur(backend, planes, [half_gaussian(sigma) for sigma in sigmas])
+    """(B, C, [Z,] H, W) -> (B, N, [Z,] H, W) labels and (B, N) counts, for each sigma and within it each scale."""
+    n_images, n_channels, *shape = planes.shape
+    smoothed = smooth(backend, planes, sigmas, spacing)
     all_scales = np.tile(np.array(scales, np.float32), (n_images * len(sigmas), 1))
     min_sizes = np.repeat(np.broadcast_to(min_size, n_images), len(sigmas) * len(scales)).astype(np.int32)
     labels, counts = partition(
         backend,
-        smooth.reshape(-1, n_channels, height, width),
+        smoothed.reshape(-1, n_channels, *shape),
         all_scales,
         min_sizes.reshape(all_scales.shape),
     )
-    return labels.reshape(n_images, -1, height, width), counts.reshape(n_images, -1)
+    return labels.reshape(n_images, -1, *shape), counts.reshape(n_images, -1)

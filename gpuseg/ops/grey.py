@@ -38,9 +38,18 @@ def check_border(mode: Any, cval: Any) -> float:
     return real_number(cval, "cval", -np.inf)
 
 
-def full_scale(dtype: np.dtype) -> int:
-    """The value that stands for 1."""
-    return np.iinfo(dtype).max if dtype.kind in "iu" else 1
+def full_scale(image: Array) -> int:
+    """The value that stands for 1: the largest of an 8-bit or 16-bit type.
+
+    Wider integers are what arithmetic and lists leave, and their range says nothing of the contrast. They count
+    as having the bits that their values need, and at least eight.
+    """
+    if image.dtype.kind not in "iu":
+        return 1
+    if image.itemsize <= 2:
+        return np.iinfo(image.dtype).max
+    largest = max(int(image.max()), -1 - int(image.min()), 255)
+    return 2 ** largest.bit_length() - 1
 
 
 def upload_floats(backend: Backend, image: Array) -> Array:
@@ -49,10 +58,10 @@ def upload_floats(backend: Backend, image: Array) -> Array:
     return backend.to_device(image, np.float32 if is_narrow else np.float64)
 
 
-def upload_unit_floats(backend: Backend, image: Array) -> Array:
-    """``image`` on the backend as ``skimage.img_as_float`` gives it: integers are scaled to at most 1."""
+def upload_unit_floats(backend: Backend, image: Array, white: int) -> Array:
+    """``image`` on the backend as ``skimage.img_as_float`` gives it, given its :func:`full_scale`."""
     if image.dtype.kind not in "iu":
         return upload_floats(backend, image)
     xp = backend.xp
-    floats = xp.multiply(backend.to_device(image), 1 / full_scale(image.dtype), dtype=np.float64)
+    floats = xp.multiply(backend.to_device(image), 1 / white, dtype=np.float64)
     return xp.maximum(floats, -1.0, out=floats) if image.dtype.kind == "i" else floats

@@ -13,6 +13,7 @@ from gpuseg.backends.primitives.grid_graph import grid_graph
 from gpuseg.core.arguments import as_array, real_number, whole_number
 from gpuseg.core.axes import MAX_CHANNELS
 from gpuseg.ops import walker
+from gpuseg.ops.grey import full_scale
 
 MAX_PIXELS = 2**28
 """Six edges for each of this many pixels can still be counted in int32."""
@@ -48,8 +49,9 @@ def random_walker(
     Parameters
     ----------
     data : (M, N[, P][, C]) array, or None with ``weights``
-        An image or a volume. Integers are divided by their type's maximum, as in scikit-image. A pixel with a
-        non-finite value is no data: no walk enters it.
+        An image or a volume. Integers are divided by the largest value of their type; those of over 16 bits by
+        the largest with as many bits as their values need, and at least 8. A pixel with a non-finite value is no
+        data: no walk enters it.
     labels : (M, N[, P]) array
         Positive at seeds, 0 at the pixels to label, and negative at pixels that no walk may enter.
     beta : float
@@ -187,7 +189,7 @@ def _image_weights(backend: Backend, channels: Array, beta: float, spacing: Sequ
     image = uploaded.astype(np.float64, order="C")
     known = None
     if dtype.kind in "iu":
-        image *= 1 / np.iinfo(dtype).max
+        image *= 1 / full_scale(uploaded)
         if dtype.kind == "i":
             xp.maximum(image, -1, out=image)
     elif not (finite := xp.isfinite(image).all(axis=0)).all():

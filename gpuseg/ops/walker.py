@@ -15,21 +15,27 @@ _TIGHTER = 100
 Consumer = Callable[[int, Array], None]
 
 
-def solve(backend: Backend, graph: Graph, n_seeds: int, tolerance: float = 1e-5) -> Array:
+def solve(
+    backend: Backend, graph: Graph, n_seeds: int, tolerance: float = 1e-5, method: str = "auto"
+) -> Array:
     """(n_nodes, n_seeds) float32: the chance that a walk from each node reaches each seed first.
 
-    Each is within ``tolerance`` of the exact one. Nodes that reach no seed get zeros.
+    Each is within ``tolerance`` of the exact one. Nodes that reach no seed get zeros. ``method`` is
+    ``"cg"`` for conjugate gradients, ``"direct"`` for elimination or ``"auto"`` for the faster. Elimination also
+    takes over where the iteration does not converge.
     """
     probabilities = backend.xp.empty((len(graph.indptr) - 1, n_seeds), np.float32)
 
     def keep(first: int, block: Array) -> None:
         probabilities[:, first : first + len(block)] = block.T
 
-    solve_in_blocks(backend, graph, n_seeds, tolerance, keep)
+    solve_in_blocks(backend, graph, n_seeds, tolerance, keep, method)
     return probabilities
 
 
-def solve_in_blocks(backend: Backend, graph: Graph, n_seeds: int, tolerance: float, take: Consumer) -> None:
+def solve_in_blocks(
+    backend: Backend, graph: Graph, n_seeds: int, tolerance: float, take: Consumer, method: str = "auto"
+) -> None:
     """As :func:`solve`, in memory that does not grow with the seeds.
 
     ``take(first, block)`` gets the (seeds, nodes) probabilities of the seeds from ``first`` on, in order. It
@@ -38,7 +44,9 @@ def solve_in_blocks(backend: Backend, graph: Graph, n_seeds: int, tolerance: flo
     n_nodes = len(graph.indptr) - 1
     if n_nodes == 0 or n_seeds == 0:
         return
-    if not _suits_elimination(backend, n_nodes, len(graph.columns), n_seeds):
+    if method == "auto":
+        method = "direct" if _suits_elimination(backend, n_nodes, len(graph.columns), n_seeds) else "cg"
+    if method == "cg":
         try:
             return _iterate(backend, graph, n_seeds, tolerance, take)
         except NotConverged as error:

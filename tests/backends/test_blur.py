@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from gpuseg.backends.primitives.blur import blur
-from gpuseg.ops.gaussian import half_gaussian
+from gpuseg.ops.gaussian import half_gaussian, smooth
 
 SIGMAS = (0, 0.4, 2.5)
 
@@ -32,3 +32,12 @@ def test_devices_give_the_same_bits(cpu, cuda):
     planes = np.random.default_rng(2).random((2, 2, 21, 40), np.float32) * 255
     planes[planes > 250] = np.nan
     np.testing.assert_array_equal(blurred(cuda, planes), blurred(cpu, planes))
+
+
+@pytest.mark.parametrize("spacing", [(2, 1), (4, 1, 2)])
+def test_smoothing_follows_the_spacing(backend, spacing):
+    planes = np.random.default_rng(3).random((2, 2, 5, 9, 30), np.float32)
+    planes = planes if len(spacing) == 3 else planes[:, :, 0].copy()
+    expected = [ndimage.gaussian_filter(planes, [0, 0, *np.divide(sigma, spacing)]) for sigma in SIGMAS]
+    found = backend.to_host(smooth(backend, backend.to_device(planes), SIGMAS, spacing))
+    np.testing.assert_allclose(found, np.stack(expected, axis=1), atol=1e-6)  # float32 rounding

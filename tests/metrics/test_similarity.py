@@ -88,3 +88,29 @@ def test_no_data_is_left_out(backend, measure):
         measure(holed[:20], Y[:20], device=backend)
     with pytest.raises(ValueError, match="truth has shape"):
         measure(X, Y[1:], device=backend)
+
+
+def test_volumes(backend):
+    x, y = (RNG.integers(0, 99, (40, 9, 20), np.uint8) for _ in range(2))
+    expected, local = structural_similarity(x, y, full=True)
+    assert metrics.ssim(x, y, channel_axis=None, device=backend) == pytest.approx(expected)
+    assert metrics.ssim(x[None], y[None], channel_axis=0, device=backend) == pytest.approx(expected)
+    mask = x > 50
+    inner = (slice(3, -3),) * 3
+    assert metrics.ssim(x, y, mask=mask, device=backend) == pytest.approx(local[inner][mask[inner]].mean())
+    assert metrics.cc(x, y, device=backend) == pytest.approx(np.corrcoef(x.ravel(), y.ravel())[0, 1])
+
+
+@pytest.mark.parametrize("measure", MEASURES)
+def test_a_volume_of_one_plane_scores_as_that_plane(measure):
+    x, y = X[..., 0], Y[..., 0]
+    assert measure(x[None], y[None], channel_axis=None) == pytest.approx(measure(x, y))
+
+
+@pytest.mark.parametrize("measure", MEASURES[1:])
+def test_a_long_last_axis_must_be_named(measure):
+    cube = RNG.random((9, 9, 1024))
+    with pytest.raises(ValueError, match="channel_axis"):
+        measure(cube, cube + 1)
+    named = measure(cube, cube + 1, channel_axis=-1)
+    assert measure(cube, cube + 1, mask=np.ones((9, 9), bool)) == pytest.approx(named)

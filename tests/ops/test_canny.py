@@ -123,7 +123,6 @@ def test_images_of_a_batch_do_not_mix(backend):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"image": np.zeros((4, 4), np.int64)}, "image has dtype int64"),
         ({"sigma": -1}, "sigma is -1"),
         ({"sigma": (1, 2, 3)}, r"sigma is \(1, 2, 3\)"),
         ({"low_threshold": 100}, "low_threshold is 100; pass at most high_threshold, which is 51"),

@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 from skimage import data, measure, segmentation
 from sklearn.metrics import normalized_mutual_info_score
 
 import gpuseg
 from gpuseg.backends.cpu import felzenszwalb as cpu_felzenszwalb
 from gpuseg.backends.primitives.felzenszwalb import partition
-from tests.consensus_reference import photo, serial_felzenszwalb
+from tests.consensus_reference import photo
+from tests.ops.serial import serial_felzenszwalb
 
 _rng = np.random.default_rng(0)
 IMAGES = {
@@ -22,12 +24,19 @@ IMAGES = {
     "ramp": np.indices((30, 50, 1)).sum(axis=0),
     "row": _rng.integers(0, 99, (1, 50, 2)),
     "column": _rng.integers(0, 99, (50, 1, 2)),
+    "volume": ndimage.gaussian_filter(_rng.random((11, 12, 19, 2)), 1) * 2000,
+    "volume of blocks": np.kron(_rng.integers(0, 3, (4, 3, 3, 1)), np.ones((3, 4, 7, 1))),
+    "holes": np.where(_rng.random((5, 9, 20, 1)) < 0.6, np.nan, _rng.integers(0, 50, (5, 9, 20, 1))),
     "pixel": np.ones((1, 1, 3)),
 }
+SHAPES = st.one_of(
+    st.tuples(st.integers(1, 14), st.integers(1, 14), st.integers(1, 2)),
+    st.tuples(st.integers(1, 7), st.integers(1, 5), st.integers(1, 5), st.integers(1, 2)),
+)
 
 
 def assert_serial(backend, image, scales, min_size, diagonals=True):
-    planes = np.ascontiguousarray(image.transpose(2, 0, 1), np.float32)
+    planes = np.ascontiguousarray(np.moveaxis(image, -1, 0), np.float32)
     grid = np.array([scales], np.float32), np.full((1, len(scales)), min_size)
     labels, counts = map(
         backend.to_host, partition(backend, backend.to_device(planes[None]), *grid, diagonals)
@@ -43,7 +52,7 @@ def test_equals_the_serial_algorithm(backend, name):
 
 
 @given(
-    shape=st.tuples(st.integers(1, 14), st.integers(1, 14), st.integers(1, 2)),
+    shape=SHAPES,
     levels=st.integers(1, 9),
     scales=st.lists(st.sampled_from([0, 1e-9, 1, 2, 6.5, 40]), min_size=1, max_size=3),
     min_size=st.integers(0, 30),
@@ -56,17 +65,17 @@ def test_equals_the_serial_algorithm_with_ties(backend, shape, levels, scales, m
 
 
 @given(
-    shape=st.tuples(st.integers(2, 14), st.integers(1, 12), st.integers(1, 2)),
+    shape=SHAPES,
     levels=st.sampled_from([1, 2, 3, 5, 200]),
     scales=st.lists(st.sampled_from([0, 3e-45, 1e-9, 2, 6.5, 40, 900]), min_size=1, max_size=2),
     min_size=st.integers(0, 30),
     diagonals=st.booleans(),
     rows=st.integers(1, 5),
 )
-@settings(max_examples=200)
+@settings(max_examples=300)
 def test_strips_change_nothing(cpu, shape, levels, scales, min_size, diagonals, rows):
     image = np.random.default_rng(min_size).integers(0, levels, shape)
-    with mock.patch.multiple(cpu_felzenszwalb, _STRIP_PIXELS=(1, 1), _STRIP_ROWS=rows):
+    with mock.patch.multiple(cpu_felzenszwalb, _STRIP_PIXELS=(1, 1), _STRIP_ROWS=rows, _STRIP_PLANES=rows):
         assert_serial(cpu, image, scales, min_size, diagonals)
 
 
@@ -103,6 +112,27 @@ def test_layout_and_no_data_do_not_change_regions(backend):
     framed.flags.writeable = False
     found = gpuseg.felzenszwalb(framed, 100, channel_axis=0, device=backend)
     np.testing.assert_array_equal(found, np.pad(expected, ((2, 1), (3, 0)), constant_values=-1))
+
+
+def test_a_volume_is_smoothed_by_its_spacing(backend):
+    volume = np.random.default_rng(2).random((6, 10, 20), np.float32)
+    found = gpuseg.felzenszwalb(volume, 5, 1.5, 4, channel_axis=None, spacing=(6, 2, 3), device=backend)
+    smoothed = ndimage.gaussian_filter(volume * np.float32(255), (0.5, 1.5, 1))
+    np.testing.assert_array_equal(found, serial_felzenszwalb(smoothed[None], 5, 4))
+
+
+def test_a_volume_of_one_plane_is_that_image(backend):
+    expected = gpuseg.felzenszwalb(photo(), 100, device="cpu")
+    np.testing.assert_array_equal(gpuseg.felzenszwalb(photo()[None], 100, device=backend), expected[None])
+
+
+def test_a_long_last_axis_must_be_named(backend):
+    cube = np.zeros((4, 6, 1024), np.uint8)
+    cube[:, 3:, -1] = 255
+    with pytest.raises(ValueError, match="channel_axis"):
+        gpuseg.felzenszwalb(cube, device=backend)
+    labels = gpuseg.felzenszwalb(cube, sigma=0, min_size=1, channel_axis=-1, device=backend)
+    np.testing.assert_array_equal(labels, cube[..., -1] > 0)
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,20 @@ from gpuseg.backends.base import Backend
 from gpuseg.backends.jit import inline, jit
 
 
-def blur(backend: Backend, planes: np.ndarray, kernels: Sequence[np.ndarray]) -> np.ndarray:
+def blur(
+    backend: Backend,
+    planes: np.ndarray,
+    kernels: Sequence[np.ndarray],
+    row_kernels: Sequence[np.ndarray] | None = None,
+) -> np.ndarray:
     n_images, n_channels, height, width = planes.shape
     out = np.empty((n_images, len(kernels), n_channels, height, width), np.float32)
     spans = backend.spans(height, grain=1 + 100_000 // width)
+    across = row_kernels or kernels
 
     def run(task: tuple[int, ...]) -> None:
         image, kernel, span = task
-        _blur_rows(planes[image], kernels[kernel], *spans[span], out[image, kernel])
+        _blur_rows(planes[image], kernels[kernel], across[kernel], *spans[span], out[image, kernel])
 
     backend.map(run, np.ndindex(n_images, len(kernels), len(spans)))
     return out
@@ -28,35 +34,37 @@ def _reflect(index: int, length: int) -> int:
 
 
 @jit
-def _blur_rows(planes: np.ndarray, kernel: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+def _blur_rows(
+    planes: np.ndarray, down: np.ndarray, across: np.ndarray, start: int, stop: int, out: np.ndarray
+) -> None:
     n_channels, height, width = planes.shape
-    radius = len(kernel) - 1
+    radius = len(across) - 1
     padded = np.empty(width + 2 * radius, np.float32)
     middle = padded[radius : radius + width]
     for c in range(n_channels):
         for y in range(start, stop):
             centre, row = planes[c, y], out[c, y]
             for x in range(width):
-                middle[x] = kernel[0] * centre[x]
-            for t in range(1, radius + 1):
+                middle[x] = down[0] * centre[x]
+            for t in range(1, len(down)):
                 _add_pair(
-                    planes[c, _reflect(y - t, height)], planes[c, _reflect(y + t, height)], kernel[t], middle
+                    planes[c, _reflect(y - t, height)], planes[c, _reflect(y + t, height)], down[t], middle
                 )
             if _nan_spread(centre, middle):
                 for x in range(width):
                     if np.isnan(middle[x]) and not np.isnan(centre[x]):
-                        middle[x] = _within_run(planes[c].reshape(-1)[x:], y, width, height, kernel)
+                        middle[x] = _within_run(planes[c].reshape(-1)[x:], y, width, height, down)
             for t in range(1, radius + 1):
                 padded[radius - t] = middle[_reflect(-t, width)]
                 padded[radius + width - 1 + t] = middle[_reflect(width - 1 + t, width)]
             for x in range(width):
-                row[x] = kernel[0] * middle[x]
+                row[x] = across[0] * middle[x]
             for t in range(1, radius + 1):
-                _add_pair(padded[radius - t :], padded[radius + t :], kernel[t], row)
+                _add_pair(padded[radius - t :], padded[radius + t :], across[t], row)
             if _nan_spread(middle, row):
                 for x in range(width):
                     if np.isnan(row[x]) and not np.isnan(middle[x]):
-                        row[x] = _within_run(middle, x, 1, width, kernel)
+                        row[x] = _within_run(middle, x, 1, width, across)
 
 
 @jit

@@ -6,8 +6,8 @@ Most joins happen between small regions and would happen at every scale. A first
 
 - An edge that leaves an unsealed region is the cheapest that does, so the first pass needs only the minimum
   spanning forest. So does the pass that absorbs small regions.
-- Sealing early is never wrong. The first pass takes a strip of rows at a time, with the rows around it sealed:
-  strips stay in the cache, and go to different threads.
+- Sealing early is never wrong. The first pass takes a strip of rows or planes at a time, with those around it
+  sealed: strips stay in the cache, and go to different threads.
 - A region that refuses one edge refuses all later ones, so only the first edge between two nodes can matter.
 - A node that refuses its first edge at every scale is *closed*, and needs only its edges in that forest.
 """
@@ -19,13 +19,21 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.cpu import joins
-from gpuseg.backends.cpu.pixel_edges import border_edges, edge_costs, list_edges, spanning_edges
+from gpuseg.backends.cpu.pixel_edges import (
+    Stencil,
+    border_edges,
+    edge_costs,
+    list_edges,
+    make_stencil,
+    spanning_edges,
+)
 from gpuseg.backends.cpu.sort import sort_edges
 from gpuseg.backends.jit import jit
 
 _U, _L = np.uint32, np.uint64
 _STRIP_PIXELS = (30_000, 400_000)  # The least that is worth a thread, and the most that suits the cache.
 _STRIP_ROWS = 64  # With fewer, too many regions are sealed by the rows around a strip.
+_STRIP_PLANES = 16
 _LEAST_SCALE = 1e-30  # From here up ``scale / size`` is positive, so edges without cost join in any order.
 
 
@@ -41,60 +49,69 @@ class _Graph(NamedTuple):
 def partition(
     backend: Backend, images: np.ndarray, scales: np.ndarray, min_sizes: np.ndarray, diagonals: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    n_images, _, height, width = images.shape
+    n_images, n_channels, *shape = images.shape
+    labels, counts = np.empty((*scales.shape, *shape), np.int32), np.empty(scales.shape, np.int32)
+    if len(shape) == 2 or shape[0] == 1:  # Each row stands as a plane, so that strips are of rows.
+        shape = [shape[-2], 1, shape[-1]]
+    images = images.reshape(n_images, n_channels, *shape)
+    depth, height, width = shape
+    stencil = make_stencil(height, width, diagonals)
     scales = scales.astype(np.float32)
-    nodes = np.empty((n_images, height, width), _U)
-    labels, counts = np.empty((*scales.shape, height, width), np.int32), np.empty(scales.shape, np.int32)
+    nodes = np.empty((n_images, depth, height * width), _U)
     strips: list[dict[tuple[int, int], _Graph]] = [{} for _ in images]
 
     def contract(task: tuple[int, tuple[int, int]]) -> None:
         g, rows = task
-        strips[g][rows] = _contract(images[g], *rows, diagonals, scales[g], nodes[g])
+        strips[g][rows] = _contract(images[g], *rows, stencil, scales[g], nodes[g])
 
     def merge(task: tuple[int, ...]) -> None:
         graph = graphs[task[0]]
         parent = joins.merge(*graph, scales[task], int(min_sizes[task]))
         counts[task] = joins.paint(parent, graph.sizes, nodes[task[0]].reshape(-1), labels[task].reshape(-1))
 
-    backend.map(contract, product(range(n_images), _strips(height, width, backend.threads // n_images)))
+    backend.map(
+        contract, product(range(n_images), _strips(depth, height, width, backend.threads // n_images))
+    )
     graphs = backend.map(lambda g: _link(strips[g], nodes[g]), range(n_images))
     backend.map(merge, np.ndindex(scales.shape))
     return labels, counts
 
 
-def _strips(height: int, width: int, threads: int) -> list[tuple[int, int]]:
-    most, fewest = (height * width // pixels for pixels in _STRIP_PIXELS)
-    n_strips = max(1, min(max(fewest, threads), most, height // _STRIP_ROWS))
-    return list(pairwise(height * i // n_strips for i in range(n_strips + 1)))
+def _strips(depth: int, height: int, width: int, threads: int) -> list[tuple[int, int]]:
+    most, fewest = (depth * height * width // pixels for pixels in _STRIP_PIXELS)
+    thinnest = _STRIP_ROWS if height == 1 else _STRIP_PLANES
+    n_strips = max(1, min(max(fewest, threads), most, depth // thinnest))
+    return list(pairwise(depth * i // n_strips for i in range(n_strips + 1)))
 
 
 def _contract(
-    image: np.ndarray, start: int, stop: int, diagonals: bool, scales: np.ndarray, nodes: np.ndarray
+    image: np.ndarray, start: int, stop: int, stencil: Stencil, scales: np.ndarray, nodes: np.ndarray
 ) -> _Graph:
-    """Make the joins in a strip that all ``scales`` would make, and fill its rows of ``nodes``.
+    """Make the joins in a strip that all ``scales`` would make, and fill its planes of ``nodes``.
 
-    The pixels of the row below stand in the edges' ends as further nodes.
+    The pixels of the next plane stand in the edges' ends as further nodes.
     """
-    _, height, width = image.shape
-    top, bottom = max(start - 1, 0), min(stop + 1, height)
-    own = slice((start - top) * width, (stop - top) * width)
-    costs = edge_costs(image, top, bottom, diagonals)
-    spanning = spanning_edges(costs, width)
-    edges = sort_edges(*list_edges(costs, spanning))
+    depth, area = nodes.shape
+    top, bottom = max(start - 1, 0), min(stop + 1, depth)
+    own = slice((start - top) * area, (stop - top) * area)
+    costs, edges = edge_costs(image, top, bottom, stencil.offsets)
+    spanning = spanning_edges(costs, edges, stencil)
+    ordered = sort_edges(*list_edges(costs, spanning))
 
     forest = joins.single_pixels(image[0, top:bottom].reshape(-1), own.start, own.stop)
     extremes = scales.min(), scales.max()
-    # Edges without cost go first, or the rows around would seal a flat area pixel by pixel.
-    n_free = edges.searchsorted(_L(2**32)) if extremes[0] >= _LEAST_SCALE else 0
-    joins.join_or_seal(edges[:n_free], width, *extremes, *forest)
+    # Edges without cost go first, or the planes around would seal a flat area pixel by pixel.
+    n_free = ordered.searchsorted(_L(2**32)) if extremes[0] >= _LEAST_SCALE else 0
+    joins.join_or_seal(ordered[:n_free], stencil.steps, *extremes, *forest)
     joins.seal_around(own.start, own.stop, *forest)
-    joins.join_or_seal(edges[n_free:], width, *extremes, *forest)
+    joins.join_or_seal(ordered[n_free:], stencil.steps, *extremes, *forest)
     found, sizes, lasts = joins.number_nodes(own.start, own.stop, *forest)
-    del edges, forest
+    del ordered, forest
 
-    nodes[start:stop] = found[own].reshape(-1, width)
-    is_closed = np.append(lasts == joins.CLOSED, np.zeros(width, bool))
-    return _Graph(sizes, lasts, *border_edges(costs, spanning, found, is_closed, width, own))
+    nodes[start:stop] = found[own].reshape(-1, area)
+    is_closed = np.append(lasts == joins.CLOSED, np.zeros(area, bool))
+    edges[: own.start] = edges[own.stop :] = 0
+    return _Graph(sizes, lasts, *border_edges(costs, edges, spanning, found, is_closed, stencil.steps))
 
 
 def _link(strips: dict[tuple[int, int], _Graph], nodes: np.ndarray) -> _Graph:
@@ -111,9 +128,9 @@ def _link(strips: dict[tuple[int, int], _Graph], nodes: np.ndarray) -> _Graph:
 
 
 @jit
-def _renumber(ends: np.ndarray, first: int, n_nodes: int, row_below: np.ndarray) -> None:
+def _renumber(ends: np.ndarray, first: int, n_nodes: int, next_plane: np.ndarray) -> None:
     for i in range(len(ends)):
-        ends[i] = first + (ends[i] if ends[i] < n_nodes else n_nodes + row_below[ends[i] - n_nodes])
+        ends[i] = first + (ends[i] if ends[i] < n_nodes else n_nodes + next_plane[ends[i] - n_nodes])
 
 
 @jit

@@ -63,16 +63,20 @@ def seal_around(start: int, stop: int, parent: np.ndarray, regions: np.ndarray) 
 
 @jit
 def join_or_seal(
-    edges: np.ndarray, width: int, smallest: float, largest: float, parent: np.ndarray, regions: np.ndarray
+    edges: np.ndarray,
+    steps: np.ndarray,
+    smallest: float,
+    largest: float,
+    parent: np.ndarray,
+    regions: np.ndarray,
 ) -> None:
     """Take sorted edges between pixels, for all scales from ``smallest`` to ``largest``."""
-    steps = np.array([1, width, width + 1, width - 1], _U)
     live = np.empty((_CHUNK, 3), _U)
     for start in range(0, len(edges), _CHUNK):
         n_live = _L(0)
         for edge in edges[start : start + _CHUNK]:
-            p = _U(_U(edge) >> 2)
-            q = _U(p + steps[edge & _L(3)])
+            p = _U(_U(edge) >> 4)
+            q = _U(p + steps[edge & _L(15)])
             a, b = parent[parent[parent[p]]], parent[parent[parent[q]]]
             live[n_live, 0], live[n_live, 1], live[n_live, 2] = a, b, edge >> _L(32)
             n_live += _L((a != b) & (regions[a].size & regions[b].size >= 0))

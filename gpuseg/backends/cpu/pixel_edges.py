@@ -1,42 +1,82 @@
 """The few edges between pixels that Felzenszwalb's algorithm needs.
 
-Edge ``4 p + d`` leaves pixel p in direction d: right, down, down-right or down-left. Costs are the bits of float32,
-which order as the costs do. A set of edges is a byte for each pixel, with bit d for direction d.
+Edge ``16 p + d`` leaves pixel p in direction d of a :class:`Stencil`. Costs are the bits of float32, which order as
+the costs do. A set of edges is a uint16 for each pixel, with bit d for direction d.
 """
+
+import functools
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuseg.backends.cpu import simd
 from gpuseg.backends.jit import inline, jit
+from gpuseg.backends.primitives.felzenszwalb import DIRECTIONS
 
-_B, _U, _L = np.uint8, np.uint32, np.uint64
-_INFINITY = np.float32(np.inf).view(_U)  # Above it lies NaN: no edge.
-# For each byte of a set, its directions and then the others.
-_DIRECTIONS = np.array([sorted(range(4), key=lambda d: ~bits >> d & 1) for bits in range(16)], _U)
-_N_DIRECTIONS = np.array([bits.bit_count() for bits in range(16)], _L)
+_B, _S, _U, _L = np.uint8, np.uint16, np.uint32, np.uint64
+_NO_EDGE = np.float32(np.nan).view(_U)
+# For each four bits of a set, their directions and then the others.
+_LISTED = np.array([sorted(range(4), key=lambda d: ~bits >> d & 1) for bits in range(16)], _U)
+_N_LISTED = np.array([bits.bit_count() for bits in range(16)], _L)
+
+
+class Stencil(NamedTuple):
+    """The directions of the edges in a volume. An image is a volume whose planes have one row."""
+
+    offsets: np.ndarray
+    """(n_directions, 3): the steps along z, y and x."""
+    steps: np.ndarray
+    """The same in flat indices."""
+    rectangles: list[tuple[int, int, int, int]]
+    """The directions of two sides and two diagonals of each rectangle of neighbours; -1 where there is none."""
+
+
+@functools.lru_cache(64)
+def make_stencil(height: int, width: int, diagonals: bool) -> Stencil:
+    """The stencil for planes of this size."""
+    fitting = [step for step in DIRECTIONS if abs(step[1]) < height]
+    chosen = [step for step in fitting if diagonals or np.count_nonzero(step) == 1]
+    numbers = {step: d for d, step in enumerate(chosen)}
+    offsets = np.array(chosen)
+    rectangles = [
+        (i, j, numbers.get(tuple(v + u), -1), numbers.get(tuple(v - u), -1))
+        for (i, u), (j, v) in combinations(enumerate(offsets), 2)
+        if not (u * v).any()
+    ]
+    return Stencil(offsets, (offsets @ [height * width, width, 1]).astype(_U), rectangles)
 
 
 @jit
-def edge_costs(image: np.ndarray, start: int, stop: int, diagonals: bool) -> np.ndarray:
-    """The (4, n_pixels) costs within rows ``start`` to ``stop`` of a (C, H, W) image."""
-    n_channels, _, width = image.shape
-    costs = np.empty((4, stop - start, width), np.float32)
-    for y in range(start, stop):
-        n_directions = 1 if y + 1 == stop else 4 if diagonals else 2
-        for d in range(4):
-            row = costs[d, y - start]
+def edge_costs(
+    image: np.ndarray, start: int, stop: int, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (n_directions, n_pixels) costs within planes ``start`` to ``stop`` of (C, Z, H, W), and the set of edges."""
+    n_channels, _, height, width = image.shape
+    costs = np.empty((len(offsets), (stop - start) * height, width), np.float32)
+    edges = np.zeros(costs.shape[1:], _S)
+    for line in range(len(edges)):
+        z, y = start + line // height, line % height
+        for d in range(len(offsets)):
+            other_z, other_y, across = z + offsets[d, 0], y + offsets[d, 1], offsets[d, 2]
+            row = costs[d, line]
+            exists = other_z < stop and 0 <= other_y < height
             for x in range(width):
-                row[x] = 0 if d < n_directions else np.nan
-            if d >= n_directions:
+                row[x] = 0 if exists else np.nan
+            if not exists:
                 continue
-            left, right = int(d == 3), int(d % 2 == 0)
+            left, right = int(across < 0), int(across > 0)
             for c in range(n_channels):
-                _add_squares(image[c, y, left:], image[c, y + (d > 0), right:], row[left : width - right])
-            for x in range(width):
-                row[x] = np.float32(0) if row[x] < np.float32(1e-30) else abs(np.sqrt(row[x]))
-            if d != 1:
+                _add_squares(
+                    image[c, z, y, left:], image[c, other_z, other_y, right:], row[left : width - right]
+                )
+            if across:
                 row[-right] = np.nan
-    return costs.reshape(4, -1).view(_U)
+            found, bit = edges[line], _S(1 << d)
+            for x in range(width):
+                found[x] |= _S(0) if np.isnan(row[x]) else bit
+                row[x] = np.float32(0) if row[x] < np.float32(1e-30) else abs(np.sqrt(row[x]))
+    return costs.reshape(len(offsets), -1).view(_U), edges.reshape(-1)
 
 
 @jit
@@ -52,20 +92,40 @@ def _bypassed(pr: bool, qr: bool, ps: bool, qs: bool, rs: bool, bit: int) -> np.
     return _B(bit) if pr & (qr | rs & qs) | ps & (qs | rs & qr) else _B(0)
 
 
+def spanning_edges(costs: np.ndarray, edges: np.ndarray, stencil: Stencil) -> np.ndarray:
+    """The ``edges`` but the last of each cycle within a rectangle. They hold the minimum spanning forest."""
+    chosen = edges.copy()
+    along = list(costs)
+    if stencil.rectangles[0][2] < 0:
+        along.append(np.full(len(edges), _NO_EDGE))
+    for rectangle in stencil.rectangles:
+        bits = np.array([1 << d if d >= 0 else 0 for d in rectangle], _S)
+        to_b, to_c = (int(stencil.steps[d]) for d in rectangle[:2])
+        _break_cycles(*(along[d] for d in rectangle), to_b, to_c, bits, chosen)
+    return chosen
+
+
 @jit
-def spanning_edges(costs: np.ndarray, width: int) -> np.ndarray:
-    """The set of all edges but the last of each cycle within 2x2 pixels. It holds the minimum spanning forest."""
-    n_pixels = costs.shape[1]
-    right, down, down_right, down_left = costs[0], costs[1], costs[2], costs[3]
-    next_down, next_down_left, lower_right = down[1:], down_left[1:], right[width:]
-    padded = np.zeros(width + n_pixels, _B)
-    blocks, blocks_left, blocks_above = padded[width:], padded[width - 1 :], padded
-    for p in range(n_pixels - width):
-        # A block is a b over c d. Its edges stand by rising number, which breaks ties. Edges that
-        # leave b or c get the upper four bits.
-        ab, ac, ad = right[p], down[p], down_right[p]
-        bd, bc, cd = next_down[p], next_down_left[p], lower_right[p]
-        blocks[p] = (
+def _break_cycles(
+    first: np.ndarray,
+    second: np.ndarray,
+    falling: np.ndarray,
+    rising: np.ndarray,
+    to_b: int,
+    to_c: int,
+    bits: np.ndarray,
+    chosen: np.ndarray,
+) -> None:
+    """Drop edges from the rectangles a b over c d, given the costs along their sides and their diagonals."""
+    n_pixels = len(chosen)
+    second_at_b, rising_at_b, first_at_c = second[to_b:], rising[to_b:], first[to_c:]
+    padded = np.zeros(to_c + n_pixels, _B)
+    as_a, as_b, as_c = padded[to_c:], padded[to_c - to_b :], padded
+    for p in range(n_pixels - to_c):
+        # The edges stand by rising number, which breaks ties.
+        ab, ac, ad = first[p], second[p], falling[p]
+        bd, bc, cd = second_at_b[p], rising_at_b[p], first_at_c[p]
+        as_a[p] = (
             _bypassed(ac < ab, bc < ab, ad < ab, bd < ab, cd < ab, 0x01)
             | _bypassed(ab <= ac, bc < ac, ad < ac, cd < ac, bd < ac, 0x02)
             | _bypassed(ab <= ad, bd < ad, ac <= ad, cd < ad, bc < ad, 0x04)
@@ -73,49 +133,60 @@ def spanning_edges(costs: np.ndarray, width: int) -> np.ndarray:
             | _bypassed(ab <= bc, ac <= bc, bd <= bc, cd < bc, ad <= bc, 0x80)
             | _bypassed(ac <= cd, ad <= cd, bc <= cd, bd <= cd, ab <= cd, 0x10)
         )
-    chosen = _all_edges(costs)
+    first_bit, second_bit, falling_bit, rising_bit = bits[0], bits[1], bits[2], bits[3]
     for p in range(n_pixels):
-        chosen[p] &= ~_B(blocks[p] | _B(blocks_left[p] & 0xA0 | blocks_above[p] & 0x10) >> 4)
-    return chosen
+        chosen[p] &= ~(
+            _bit_if(as_a[p] & 0x01 | as_c[p] & 0x10, first_bit)
+            | _bit_if(as_a[p] & 0x02 | as_b[p] & 0x20, second_bit)
+            | _bit_if(as_a[p] & 0x04, falling_bit)
+            | _bit_if(as_b[p] & 0x80, rising_bit)
+        )
+
+
+@inline
+def _bit_if(flags: int, bit: np.uint16) -> np.uint16:
+    return bit if _B(flags) else _S(0)
 
 
 def border_edges(
-    costs: np.ndarray, spanning: np.ndarray, nodes: np.ndarray, is_closed: np.ndarray, width: int, own: slice
+    costs: np.ndarray,
+    edges: np.ndarray,
+    spanning: np.ndarray,
+    nodes: np.ndarray,
+    is_closed: np.ndarray,
+    steps: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The costs and (n, 2) ends of the edges that lead from ``own`` pixels to another node, by number.
+    """The costs and (n, 2) ends of the ``edges`` that lead to another node, by number. ``edges`` is used up.
 
     A closed node keeps only its ``spanning`` edges. Between the same two nodes, few are left but the first.
     """
-    chosen = _between_nodes(costs, spanning, nodes, is_closed, width)
-    chosen[: own.start] = chosen[own.stop :] = 0
-    listed, numbers = list_edges(costs, chosen)
-    pairs = _pairs_of_ends(numbers, nodes, width)
-    n_kept = _keep_cheapest(listed, pairs, min(width.bit_length() + 2, 16))
+    _keep_between_nodes(edges, spanning, nodes, is_closed, steps)
+    listed, numbers = list_edges(costs, edges)
+    pairs = _pairs_of_ends(numbers, nodes, steps)
+    n_kept = _keep_cheapest(listed, pairs, min(int(steps[-1]).bit_length() + 2, 17))
     return listed[:n_kept].copy(), pairs[:n_kept].copy().view(_U).reshape(-1, 2)
 
 
 @jit
-def _between_nodes(
-    costs: np.ndarray, spanning: np.ndarray, nodes: np.ndarray, is_closed: np.ndarray, width: int
-) -> np.ndarray:
-    chosen, allowed = _all_edges(costs), np.empty(len(nodes), _B)
+def _keep_between_nodes(
+    edges: np.ndarray, spanning: np.ndarray, nodes: np.ndarray, is_closed: np.ndarray, steps: np.ndarray
+) -> None:
+    allowed = np.empty(len(nodes), _S)
     for p in range(len(nodes)):
-        allowed[p] = 0 if is_closed[nodes[p]] else 15
-    for d, step in enumerate((1, width, width + 1, width - 1)):
-        others, others_allowed, without = nodes[step:], allowed[step:], _B(15 - (1 << d))
+        allowed[p] = 0 if is_closed[nodes[p]] else 0xFFFF
+    for d in range(len(steps)):
+        others, others_allowed, without = nodes[steps[d] :], allowed[steps[d] :], _S(0xFFFF - (1 << d))
         for p in range(len(others)):
-            needed = _B(spanning[p] | allowed[p] & others_allowed[p])
-            chosen[p] &= without | (_B(0) if nodes[p] == others[p] else needed)
-    return chosen
+            needed = _S(spanning[p] | allowed[p] & others_allowed[p])
+            edges[p] &= without | (_S(0) if nodes[p] == others[p] else needed)
 
 
 @jit
-def _pairs_of_ends(numbers: np.ndarray, nodes: np.ndarray, width: int) -> np.ndarray:
-    steps = np.array([1, width, width + 1, width - 1], _U)
+def _pairs_of_ends(numbers: np.ndarray, nodes: np.ndarray, steps: np.ndarray) -> np.ndarray:
     pairs = np.empty(len(numbers), _L)
     for i in range(len(numbers)):
-        p = _U(numbers[i] >> 2)
-        a, b = nodes[p], nodes[_U(p + steps[numbers[i] & 3])]
+        p = _U(numbers[i] >> 4)
+        a, b = nodes[p], nodes[_U(p + steps[numbers[i] & 15])]
         pairs[i] = _L(min(a, b)) << _L(32) | _L(max(a, b))
     return pairs
 
@@ -143,23 +214,24 @@ def _keep_cheapest(costs: np.ndarray, pairs: np.ndarray, slot_bits: int) -> int:
 
 
 @jit
-def _all_edges(costs: np.ndarray) -> np.ndarray:
-    chosen = np.zeros(costs.shape[1], _B)
-    for d in range(4):
-        along, bit = costs[d], _B(1 << d)
-        for p in range(len(chosen)):
-            chosen[p] |= bit if along[p] <= _INFINITY else _B(0)
-    return chosen
-
-
-@jit
 def list_edges(costs: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The costs and numbers of a set of edges, by number."""
-    numbers, n = np.empty(4 * len(chosen), _U), _L(0)
-    for p in range(len(chosen)):
-        simd.store(numbers, n, simd.load(_DIRECTIONS, 4 * chosen[p], 4) + 4 * p)
-        n += _N_DIRECTIONS[chosen[p]]
+    numbers, n = np.empty(len(costs) * len(chosen) + 4, _U), _L(0)
+    if len(costs) <= 4:
+        for p in range(len(chosen)):
+            n = _append(numbers, n, chosen[p], 16 * p)
+    else:
+        for p in range(len(chosen)):
+            for d in range(0, 16, 4):
+                n = _append(numbers, n, chosen[p] >> d & 15, 16 * p + d)
     listed = np.empty(n, _U)
     for i in range(n):
-        listed[i] = costs[_U(numbers[i] & 3), _U(numbers[i] >> 2)]
+        listed[i] = costs[_U(numbers[i] & 15), _U(numbers[i] >> 4)]
     return listed, numbers[:n]
+
+
+@inline
+def _append(numbers: np.ndarray, n: np.uint64, four_bits: int, first: int) -> np.uint64:
+    """Add the edges from number ``first`` on whose bits are set, without a branch; returns the new length."""
+    simd.store(numbers, n, simd.load(_LISTED, 4 * four_bits, 4) + first)
+    return n + _N_LISTED[four_bits]

@@ -10,8 +10,8 @@ MAX_VOTES = 0xFFFF
 
 @primitive
 def count_votes(backend: Backend, maps: Array, votes: np.ndarray) -> Array:
-    """(B, N, H, W) int32 labels -> (B, 2, H, W) uint16 votes for joining the right and the lower neighbour.
+    """(B, N, [Z,] H, W) int32 labels -> (B, n_axes, [Z,] H, W) uint16 votes for joining each pixel to a neighbour.
 
-    Member n casts ``votes[n]``, a uint16 host array that sums to at most ``MAX_VOTES``. The last column and
-    the last row, which have no such neighbour, get 0.
+    The neighbours are the right one, the lower one and, in a volume, the one in the next plane; a pixel without
+    that neighbour gets 0. Member n casts ``votes[n]``, a uint16 host array that sums to at most ``MAX_VOTES``.
     """
