@@ -127,7 +127,7 @@ struct Pixel {
 };
 
 // A block owns one tile of at most TILE pixels, and the grid is (n_tiles, G). least_scales is (G,), and lasts,
-// (G, n_pixels), takes the cost of the latest join at each root. Stopping after n_rounds only leaves more nodes.
+// (G, n_pixels), takes the cost of the latest join at each root. Any n_rounds from 1 up is exact.
 extern "C" __global__ void __launch_bounds__(TILE_THREADS)
 contract(const float* __restrict__ images, const u32* __restrict__ costs, const float* __restrict__ least_scales,
          int* __restrict__ forests, float* __restrict__ lasts, int n_channels, int depth, int height, int width,

@@ -12,6 +12,7 @@ import gpuseg
 from gpuseg.backends.cpu import felzenszwalb as cpu_felzenszwalb
 from gpuseg.backends.primitives.felzenszwalb import partition
 from tests.consensus_reference import photo
+from tests.host import host_backend
 from tests.ops.serial import serial_felzenszwalb
 
 _rng = np.random.default_rng(0)
@@ -141,3 +142,22 @@ def test_a_long_last_axis_must_be_named(backend):
 def test_errors_name_the_argument(wrong):
     with pytest.raises((ValueError, TypeError), match=next(iter(wrong))):
         gpuseg.felzenszwalb(np.eye(3), **wrong)
+
+
+@pytest.mark.parametrize("shape", [(70, 140), (20, 19, 18), (1, 4500)])
+@pytest.mark.parametrize(("contrast", "diagonals"), [(12, True), (12, False), (2000, True)])
+def test_tiles_and_windows_change_nothing(cpu, cuda, shape, contrast, diagonals):
+    rng = np.random.default_rng(3)
+    images = (ndimage.gaussian_filter(rng.random(shape), 1.5) * contrast).round().astype(np.float32)
+    images[rng.random(shape) < 0.05] = np.nan
+    images = np.stack([images, images[::-1] / 2])[:, None]
+    grid = np.array([[3, 200], [0, 40]]), np.array([[0, 30], [9, 200]]), diagonals
+    found, _ = partition(cuda, cuda.to_device(images), *grid)
+    np.testing.assert_array_equal(cuda.to_host(found), partition(cpu, images, *grid)[0])
+
+
+def test_a_photograph_takes_few_barriers():
+    backend = host_backend()
+    backend.driver.multiprocessors = 0  # Narrow windows, as on a full GPU.
+    gpuseg.felzenszwalb(data.astronaut()[:321, :481], 700, 0.4, 1500, device=backend)
+    assert backend.driver.barriers["contraction.contract"] + backend.driver.barriers["felzenszwalb.merge"] < 4500

@@ -11,7 +11,7 @@ from gpuseg.backends.cuda.backend import BLOCK, CudaBackend, ceil_div
 NO_EDGE = 0xFFFFFFFF
 _TILE_THREADS = 512
 _TILE_PIXELS = 4 * _TILE_THREADS
-_N_ROUNDS = 48
+_N_ROUNDS = 24  # Twice as many leave under 3% fewer nodes of a photograph.
 _SLOTS_PER_PIXEL = 2
 
 

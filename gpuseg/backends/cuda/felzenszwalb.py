@@ -8,7 +8,7 @@ from gpuseg.backends.cuda.contraction import contract
 from gpuseg.backends.cuda.regions import number_regions
 from gpuseg.backends.cuda.sort import sort_edges
 
-_SHARED_BYTES_PER_THREAD = 104
+_SHARED_BYTES_PER_THREAD = 128
 
 
 def partition(
@@ -21,7 +21,6 @@ def partition(
 
     forests = xp.empty((scales.size, n_pixels), np.int32)
     limits = xp.empty_like(forests, np.float32)
-    set_aside = xp.empty((scales.size, n_edges), np.int64)
     threads = _window(backend, scales.size)
     backend.launch(
         "felzenszwalb.merge",
@@ -29,11 +28,11 @@ def partition(
         threads,
         *(graph.forests, graph.lasts, graph.pairs, costs, order),
         *(backend.to_device(scales, np.float32), backend.to_device(min_sizes, np.int32)),
-        *(forests, limits, set_aside),
+        *(forests, limits),
         *(scales.shape[1], n_pixels, n_edges),
         shared=threads * _SHARED_BYTES_PER_THREAD,
     )
-    del graph, costs, order, limits, set_aside
+    del graph, costs, order, limits
     starts = number_regions(backend, forests, through_batch=False)
     counts = starts[1:] - starts[:-1]
     return forests.reshape(*scales.shape, *images.shape[2:]), counts.reshape(scales.shape)
@@ -42,6 +41,7 @@ def partition(
 def _window(backend: CudaBackend, n_blocks: int) -> int:
     """Wide windows finish one segmentation soonest; narrow ones waste fewer threads when the GPU is full."""
     driver = backend.driver
-    if n_blocks > driver.multiprocessors:
-        return 256
-    return 1024 if driver.max_shared_bytes > 1024 * _SHARED_BYTES_PER_THREAD else 512
+    threads = 256 if n_blocks > driver.multiprocessors else 1024
+    while threads * _SHARED_BYTES_PER_THREAD >= driver.max_shared_bytes:
+        threads //= 2
+    return threads
