@@ -213,4 +213,5 @@ class ArrayModule:
 
 
 def csr_matrix(data, indices, indptr, shape):
+    note("waits")  # cupyx reads the ends of indptr.
     return SimpleNamespace(data=data, indices=indices, indptr=indptr, shape=shape, nnz=len(data))
