@@ -1,0 +1,1 @@
+"""Numbered objects: split from a mask, or learned from examples."""
