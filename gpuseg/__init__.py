@@ -23,6 +23,7 @@ _HOMES = {
     "roberts": "ops.roberts",
     "segment": "consensus.api",
     "segment_many": "consensus.api",
+    "split_objects": "objects.split",
 }
 _SUBPACKAGES = ("metrics", "runs")
 __all__ = [*_HOMES, *_SUBPACKAGES]
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from gpuseg.consensus.result import Segmentation as Segmentation
     from gpuseg.files.images import read_image as read_image
     from gpuseg.files.labels import read_labels as read_labels
+    from gpuseg.objects.split import split_objects as split_objects
     from gpuseg.ops.canny import canny as canny
     from gpuseg.ops.coassociation import coassociation as coassociation
     from gpuseg.ops.felzenszwalb import felzenszwalb as felzenszwalb

@@ -69,7 +69,10 @@ def find_pieces(
 def _with_ring(xp: Any, values: Array, core: Box, bounds: Box) -> Array:
     """Beyond the image, its edge is repeated with no height."""
     window = core.grown(1, bounds)
-    widths = [(1 + window.start[axis] - start, 1 + stop - window.stop[axis]) for axis, (start, stop) in enumerate(core.spans)]
+    widths = [
+        (1 + window.start[axis] - start, 1 + stop - window.stop[axis])
+        for axis, (start, stop) in enumerate(core.spans)
+    ]
     padded = xp.pad(values, [*widths, (0, 0)], "edge")
     for axis, (before, after) in enumerate(widths):
         for end in [0] * before + [-1] * after:

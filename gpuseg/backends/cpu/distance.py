@@ -15,7 +15,9 @@ def squared_distances(backend: Backend, mask: np.ndarray, weights: tuple[int, ..
     width = mask.shape[-1]
     rows = mask.reshape(-1, width)
     spans = backend.spans(len(rows), backend.grain.sweep_pixels // width)
-    backend.map(lambda span: _along_rows(rows, weights[-1], limit, *span, distances.reshape(rows.shape)), spans)
+    backend.map(
+        lambda span: _along_rows(rows, weights[-1], limit, *span, distances.reshape(rows.shape)), spans
+    )
     for axis in range(mask.ndim - 1):
         distances = _along_axis(backend, distances, axis, weights[axis])
     return distances

@@ -13,7 +13,9 @@ def find_basins(backend: CudaBackend, heights: Array, moves: np.ndarray) -> tupl
     xp = backend.xp
     pointers = xp.empty(heights.size, np.int32)
     sizes = (len(moves), heights.ndim, *(1, *heights.shape)[-3:])
-    backend.launch_over("watershed.point_uphill", heights.size, heights, backend.to_device(moves), pointers, *sizes)
+    backend.launch_over(
+        "watershed.point_uphill", heights.size, heights, backend.to_device(moves), pointers, *sizes
+    )
     (peaks,) = (pointers == _PEAK).nonzero()
     pointers[peaks] = _FIRST_BASIN - xp.arange(len(peaks), dtype=np.int32)
     basins = xp.empty(heights.shape, np.int32)
