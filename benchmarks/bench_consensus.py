@@ -20,8 +20,8 @@ from skimage import segmentation
 
 import gpuseg
 from benchmarks.harness import SIZES, Suite, make_image
-from gpuseg.consensus.canvas import scaled_shape
 from gpuseg.consensus.paper import MIN_SIZE, PIXELS, SCALES, SIGMAS
+from gpuseg.consensus.resample import scaled_shape
 
 PRESETS = ("default", "paper")
 _SEGMENT = [f"segment, {preset}" for preset in PRESETS]

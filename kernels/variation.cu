@@ -30,13 +30,15 @@ __device__ inline float2 slope_and_ripple(float before, float centre, float afte
     return make_float2(rise + next_rise, fmaxf(fmaxf(fminf(rise, -next_rise), fminf(-rise, next_rise)), 0.0f));
 }
 
-// planes is (B, C, n_pixels) and out (2, B, n_pixels). A thread owns one pixel; the grid is (pixels / 256, B).
+// planes is (B, C, n_pixels), one or more slices of height * width, and out (2, B, n_pixels).
+// A thread owns one pixel; the grid is (pixels / 256, B).
 extern "C" __global__ void gradient_and_ripple(const float* __restrict__ planes, float* __restrict__ out,
-                                               int n_planes, int n_pixels, int width) {
-    const int p = thread_index(), x = p % width;
+                                               int n_planes, int n_pixels, int height, int width) {
+    const int p = thread_index(), x = p % width, y = p / width % height, slice = height * width;
     if (p >= n_pixels) return;
     const int left = x > 0 ? -1 : 0, right = x + 1 < width ? 1 : 0;
-    const int above = p >= width ? -width : 0, below = p + width < n_pixels ? width : 0;
+    const int above = y > 0 ? -width : 0, below = y + 1 < height ? width : 0;
+    const int before = p >= slice ? -slice : 0, behind = p < n_pixels - slice ? slice : 0;
     const float* centre = planes + (i64)blockIdx.y * n_planes * n_pixels + p;
     float slopes = 0.0f * *centre, ripples = slopes;
     for (int c = 0; c < n_planes; ++c, centre += n_pixels) {
@@ -45,6 +47,10 @@ extern "C" __global__ void gradient_and_ripple(const float* __restrict__ planes,
         const float weight = c ? 4 : 1;
         slopes += weight * (across.x * across.x + down.x * down.x);
         ripples += weight * (across.y * across.y + down.y * down.y);
+        if (slice == n_pixels) continue;
+        const float2 through = slope_and_ripple(centre[before], *centre, centre[behind]);
+        slopes += weight * (through.x * through.x);
+        ripples += weight * (through.y * through.y);
     }
     out += (i64)blockIdx.y * n_pixels + p;
     out[0] = 0.5f * sqrtf(slopes);

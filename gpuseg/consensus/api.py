@@ -9,15 +9,14 @@ import numpy as np
 
 from gpuseg.backends import Array, Device, resolve
 from gpuseg.consensus import paper
-from gpuseg.consensus.batch import segment_batch, segment_stream
-from gpuseg.consensus.canvas import Canvas
-from gpuseg.consensus.connect import renumber
-from gpuseg.consensus.default.preset import DefaultPreset
-from gpuseg.consensus.fusion import Rules, fuse_batch
-from gpuseg.consensus.members import as_votes, dense_members, find_strays
-from gpuseg.consensus.parts import WHOLE_UP_TO, fuse_parts
-from gpuseg.consensus.preset import Preset
-from gpuseg.consensus.result import Hierarchy, Segmentation
+from gpuseg.consensus.batch import segment_inputs, segment_stream
+from gpuseg.consensus.classes import fuse_classes
+from gpuseg.consensus.fuse_maps import fuse_regions
+from gpuseg.consensus.fusion import Rules
+from gpuseg.consensus.inputs import as_input, each_with_its_own, kept
+from gpuseg.consensus.members import as_votes
+from gpuseg.consensus.request import SOLVERS, as_request, one_of
+from gpuseg.consensus.result import Segmentation
 from gpuseg.consensus.walk import BETA
 from gpuseg.core.arguments import as_image, real_number, whole_number
 from gpuseg.core.axes import ChannelAxis
@@ -25,37 +24,58 @@ from gpuseg.ops.coassociation import MAX_MEMBERS, as_members
 from gpuseg.ops.felzenszwalb import check_grid, segment_grid
 from gpuseg.ops.planes import as_samples, check_pixels
 
-PRESETS: dict[str, type[Preset]] = {"default": DefaultPreset, "paper": paper.PaperPreset}
-MAX_REGIONS = 1000
 MAX_BETA = 500  # exp(-beta) must stay well inside float64.
 
 
 def segment(
-    image: Array,
+    image: Any,
     *,
     preset: str = "default",
     n_regions: int | None = None,
     min_size: int | None = None,
+    size: float | None = None,
+    mask: Any = None,
+    spacing: Any = None,
+    embedding: Array | None = None,
+    solver: str = "auto",
+    out: Any = None,
     channel_axis: ChannelAxis = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> Segmentation:
-    """Segment an image, with no labels and no tuning, as the consensus of many Felzenszwalb segmentations.
+    """Divide an image or a volume into regions, with no labels and no tuning.
+
+    By default it finds the main parts, as the consensus of many Felzenszwalb segmentations. With ``size``, or with
+    over 100 ``n_regions``, it finds fine regions at full resolution, in an image of any size.
 
     Parameters
     ----------
-    image : (H, W) or (H, W, C) array
-        Any real type and range. A pixel with NaN or infinity is no data.
+    image : (H, W) or (Z, H, W) array, with or without channels
+        Any real type and range, in memory or in a Zarr, HDF5, Dask or memory-mapped array. A pixel with NaN or
+        infinity is no data.
     preset : {"default", "paper"}
-        ``"paper"`` is the method of Wattuya and Jiang as published.
+        ``"paper"`` is the method of Wattuya and Jiang as published, for images and up to 1,000 regions.
     n_regions : int, optional
-        The number of regions, up to 1,000; by default it is chosen for each image. An image with too little
-        detail gets fewer.
+        The number of regions; by default it is chosen for each image. An image with too little detail gets fewer.
     min_size : int, optional
         The smallest region, in pixels of ``image``; a value under a thousandth of the image also asks for finer
         regions. In the paper preset it applies to the members.
+    size : float, optional
+        The mean size of a region in pixels, in place of ``n_regions``.
+    mask : bool array, optional
+        True where there is data. Other pixels get label 0.
+    spacing : sequence of float, optional
+        The size of a pixel along each axis.
+    embedding : (h, w, D) or (z, h, w, D) array, optional
+        Features from any network, on a grid of any resolution that covers the image. They guide the last merging
+        of the main parts.
+    solver : {"auto", "cg", "direct"}
+        How the walker's systems are solved: by sparse conjugate gradients, by elimination, or by the faster.
+    out : array, optional
+        Where the labels go, such as a Zarr array of int32; it becomes ``labels``. Fine regions are written a tile
+        at a time, in bounded memory.
     channel_axis : int or None
-        Where a 3-D image has its channels.
+        Where the channels are; None for a volume without any. By default a last axis of up to 16.
     device, threads
         ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``, and the number of host threads.
 
@@ -71,43 +91,52 @@ def segment(
     >>> segment(image, device="cpu").n_regions
     2
     """
-    chosen, image = _preset(preset, n_regions, min_size), check_pixels(as_image(image, channel_axis))
-    backend = resolve(device, threads, image)
+    request = as_request(preset, n_regions, min_size, size, solver)
+    given = as_input(image, mask, embedding, out, request=request, channel_axis=channel_axis, spacing=spacing)
+    backend = resolve(device, threads, given.source)
     with backend.active():
-        return segment_batch(backend, chosen, [image.copy()])[0]
+        return segment_inputs(backend, [given], request)[0]
 
 
 def segment_many(
-    images: Iterable[Array],
+    images: Iterable[Any],
     *,
     preset: str = "default",
     n_regions: int | None = None,
     min_size: int | None = None,
+    size: float | None = None,
+    mask: Iterable[Any] | None = None,
+    spacing: Any = None,
+    embedding: Iterable[Array | None] | None = None,
+    solver: str = "auto",
+    out: Iterable[Any] | None = None,
     channel_axis: ChannelAxis = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> Iterator[Segmentation]:
     """:func:`segment` for each image of any iterable, with the same answers: lazily, in batches and in order.
 
-    Sizes and types may be mixed. It reads ahead by up to 384 images on a GPU, and by the number of threads plus
-    two on the CPU. Each image is copied as it is read, so the source may reuse its buffer.
+    Sizes and types may be mixed. ``mask``, ``embedding`` and ``out`` are iterables with one item, or None, for each
+    image. It reads ahead by up to 384 images on a GPU, and on the CPU by the number of threads plus two, each
+    of which may be 16 thumbnails. Arrays from an iterator are copied as they are read, so it may reuse its buffer.
 
     Examples
     --------
     >>> [result.labels.shape for result in segment_many([np.eye(8), np.eye(5)], device="cpu")]
     [(8, 8), (5, 5)]
     """
-    chosen = _preset(preset, n_regions, min_size)
+    request = as_request(preset, n_regions, min_size, size, solver)
     if isinstance(images, str) or not isinstance(images, Iterable) or _is_one_image(images):
         raise TypeError(f"images is a single {type(images).__name__}; pass a list of images, or call segment")
     resolve(device, threads)
+    check = partial(as_input, request=request, channel_axis=channel_axis, spacing=spacing)
 
     def results() -> Iterator[Segmentation]:
-        arrays = (
-            check_pixels(as_image(image, channel_axis, f"images[{i}]")) for i, image in enumerate(images)
-        )
-        if (first := next(arrays, None)) is not None:
-            yield from segment_stream(resolve(device, threads, first), chosen, chain([first], arrays))
+        items = each_with_its_own(kept(images), mask=kept(mask), embedding=kept(embedding), out=out)
+        inputs = (check(*item, name=f"images[{i}]") for i, item in enumerate(items))
+        if (first := next(inputs, None)) is not None:
+            backend = resolve(device, threads, first.source, many=True)
+            yield from segment_stream(backend, chain([first], inputs), request)
 
     return results()
 
@@ -162,30 +191,35 @@ def fuse(
     mask: Array | None = None,
     weights: Sequence[float] | None = None,
     n_regions: int | None = None,
+    classes: bool = False,
     level: str = "atoms",
+    solver: str = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> Segmentation:
-    """Combine segmentations of one image, from any source, into their consensus.
+    """Combine segmentations of one image or volume, from any source, into their consensus.
 
     A member that has next to nothing in common with the others, such as noise, is left out, also of ``anmi``.
 
     Parameters
     ----------
-    maps : (N, H, W) array or sequence of (H, W) arrays
+    maps : (N, H, W) or (N, Z, H, W) array, or a sequence of N arrays
         Every id is a region, 0 and negative ones included.
     beta : float
         How sharply disagreement weakens an edge (the paper's Eq. 1). Lower gives smoother boundaries.
-    mask : (H, W) bool array, optional
+    mask : bool array, optional
         True where there is data. Other pixels get label 0.
     weights : N numbers, optional
         Each member's say; equal by default.
     n_regions : int, optional
         The number of regions; by default the one that agrees best with the members (Eq. 2).
+    classes : bool
+        Whether the values are classes, which mean the same in every map. They are then kept, and each member's
+        skill is estimated from the maps. ``beta``, ``level`` and ``solver`` have no part in that.
     level : {"atoms", "pixels"}
         Whether the walker steps between sets of pixels that no member separates, or between pixels as in the
         paper, which is slower and no more accurate.
-    device, threads
+    solver, device, threads
         As in :func:`segment`.
 
     Examples
@@ -194,37 +228,25 @@ def fuse(
     array([[1, 1, 2, 2]], dtype=int32)
     """
     members = as_members(maps)
-    votes, beta = as_votes(weights, len(members)), real_number(beta, "beta", 0, MAX_BETA)
+    votes = as_votes(weights, len(members))
+    beta = real_number(beta, "beta", 0, MAX_BETA)
     n_regions = None if n_regions is None else whole_number(n_regions, "n_regions", 1, members[0].size)
-    if level not in ("atoms", "pixels"):
-        raise ValueError(f"level is {level!r}; pass 'atoms' or 'pixels'")
+    per_pixel = one_of(level, "level", ("atoms", "pixels")) == "pixels"
+    solver = one_of(solver, "solver", SOLVERS)
+    if classes and n_regions is not None:
+        raise ValueError(
+            f"n_regions is {n_regions}, but with classes=True the maps name the classes; pass one"
+        )
     backend = resolve(device, threads, *members)
+    members = [members[i] for i in np.flatnonzero(votes)]
+    votes = votes[votes > 0]
     with backend.active():
-        dense, n_labels = dense_members(backend, [members[i] for i in np.flatnonzero(votes)], mask)
-        votes = votes[votes > 0]
-        if (strays := find_strays(backend, dense, votes)).any():
-            dense, n_labels, votes = dense[backend.to_device(~strays)], n_labels[~strays], votes[~strays]
-        rules = Rules(votes, beta, per_pixel=level == "pixels", may_iterate=True)
-        fused: Hierarchy
-        if min(np.median(n_labels), n_regions or np.inf) > WHOLE_UP_TO:
-            working, fused = fuse_parts(backend, dense, n_labels, rules, n_regions)
-        else:
-            working, (fused,) = fuse_batch(backend, dense[None], n_labels[None], rules, n_regions)
-        labels, (n_found,) = renumber(backend, working)
-        canvas = partial(Canvas, backend, labels.shape[1:])
-        return Segmentation(backend.deliver(labels[0]), n_found, fused, backend, canvas)
+        if classes:
+            return fuse_classes(backend, members, mask, votes)
+        return fuse_regions(backend, members, mask, Rules(votes, beta, per_pixel, solver), n_regions)
 
 
 def _is_one_image(images: Any) -> bool:
     """Whether it is a grey, RGB or RGBA array, whose rows would otherwise pass for images."""
     ndim = getattr(images, "ndim", 4)
     return ndim < 3 or (ndim == 3 and images.shape[2] in (3, 4))
-
-
-def _preset(name: str, n_regions: int | None, min_size: int | None) -> Preset:
-    if not isinstance(name, str) or name not in PRESETS:
-        raise ValueError(f"preset is {name!r}; pass 'default' or 'paper'")
-    return PRESETS[name](
-        None if n_regions is None else whole_number(n_regions, "n_regions", 1, MAX_REGIONS),
-        None if min_size is None else min(whole_number(min_size, "min_size", 0), 2**30),
-    )

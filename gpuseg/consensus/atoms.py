@@ -1,6 +1,7 @@
 """Atoms: the connected sets of pixels that no member of an ensemble separates."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ class Atoms:
     """The atoms of a batch, numbered through it by first pixel."""
 
     regions: Array
-    """(B, H, W) int32: each pixel's atom, or -1 for no data."""
+    """(B, *shape) int32: each pixel's atom, or -1 for no data."""
     starts: np.ndarray
     """(B + 1,) on the host: each image's first atom."""
     owners: Array
@@ -26,12 +27,29 @@ class Atoms:
     votes: np.ndarray
     """(N,) uint16 on the host: the members' weights."""
     counts: Array
-    """(B, 2, H, W) uint16: the votes for joining each pixel to its right and its lower neighbour."""
+    """(B, ndim, *shape) uint16: the votes for joining each pixel to the next one along x, y and z."""
+
+
+class PackedMembers(NamedTuple):
+    """One image's members in little memory, where its result is."""
+
+    atoms: Array
+    """Each pixel's atom, from 1, and 0 for no data."""
+    signatures: Array
+    """(n_atoms, N): each atom's label in each member."""
+
+    def unpacked(self, backend: Backend) -> Array:
+        """(N, *shape) int32, with -1 for no data."""
+        xp = backend.xp
+        signatures = backend.to_device(self.signatures, np.int32).T
+        tables = xp.concatenate([xp.full((len(signatures), 1), -1, np.int32), signatures], axis=1)
+        return backend.to_device(tables.take(backend.to_device(self.atoms, np.int32), axis=1))
 
 
 def find_atoms(backend: Backend, maps: Array, votes: np.ndarray, per_pixel: bool = False) -> Atoms:
-    """The atoms of (B, N, H, W) members, where -1 is no data. With ``per_pixel``, every pixel is one."""
-    n_members, n_pixels = maps.shape[1], maps[0, 0].size
+    """The atoms of (B, N, *shape) members, where -1 is no data. With ``per_pixel``, every pixel is one."""
+    n_members = maps.shape[1]
+    n_pixels = maps[0, 0].size
     counts = count_votes(backend, maps, votes)
     regions, starts = components(backend, counts, -1 if per_pixel else int(votes.sum()), maps[:, 0] >= 0)
     sizes, firsts = measure(backend, regions, int(starts[-1]))
@@ -41,12 +59,13 @@ def find_atoms(backend: Backend, maps: Array, votes: np.ndarray, per_pixel: bool
     return Atoms(regions, starts, owners, sizes, signatures, votes, counts)
 
 
-def pack_atoms(backend: Backend, atoms: Atoms) -> list[tuple[Array, Array]]:
-    """Each image's (H, W) atoms, from 1 with 0 for no data, and their (n_atoms, N) labels, in narrow types."""
-    offsets = backend.to_device(atoms.starts[:-1] - 1, np.int32)[:, None, None]
-    narrow = np.min_scalar_type(np.diff(atoms.starts).max())
-    numbers = backend.xp.maximum(atoms.regions - offsets, 0).astype(narrow)
-    top = int(atoms.signatures.max()) if atoms.starts[-1] else 0
-    labels = atoms.signatures.T.astype(np.min_scalar_type(top), order="C")
-    parts = backend.deliver_each(numbers), backend.deliver_each(labels, atoms.starts)
-    return list(zip(*parts, strict=True))
+def pack_members(backend: Backend, atoms: Atoms) -> list[PackedMembers]:
+    """Each image's members, in the narrowest types that hold them."""
+    offsets = backend.to_device(atoms.starts[:-1] - 1, np.int32)
+    numbers = backend.xp.maximum(atoms.regions.reshape(len(offsets), -1) - offsets[:, None], 0)
+    numbers = numbers.astype(np.min_scalar_type(np.diff(atoms.starts).max())).reshape(atoms.regions.shape)
+    highest = int(atoms.signatures.max()) if atoms.starts[-1] else 0
+    signatures = atoms.signatures.T.astype(np.min_scalar_type(highest), order="C")
+    return list(
+        map(PackedMembers, backend.deliver_each(numbers), backend.deliver_each(signatures, atoms.starts))
+    )

@@ -19,14 +19,15 @@ def extremes(backend: Backend, batch: Array) -> np.ndarray:
 def extremes_of_data(backend: Backend, batch: Array) -> np.ndarray:
     """As :func:`extremes` with NaN left out, and zeros for an item of nothing else."""
     xp = backend.xp
-    missing, infinity = xp.isnan(batch), np.float16("inf")
+    missing = xp.isnan(batch)
+    infinity = np.float16("inf")
     lowest = reduce_each(xp.where(missing, infinity, batch), "min")
     highest = reduce_each(xp.where(missing, -infinity, batch), "max")
     low, high = np.array(backend.download_all(lowest, highest), float)
     return np.where(low <= high, [low, high], 0)
 
 
-def sample_pixels(backend: Backend, images: Array, count: int) -> np.ndarray:
-    """(B, H, W, C) -> (B, n, C) on the host: up to ``count`` evenly spread pixels of each image."""
-    pixels = images.reshape(len(images), -1, images.shape[3])
-    return backend.download(pixels[:, :: pixels.shape[1] // count + 1])
+def spread_pixels(images: Array, count: int) -> Array:
+    """(B, ..., C) -> (B, n, C): a view of up to ``count`` evenly spread pixels of each image."""
+    pixels = images.reshape(len(images), -1, images.shape[-1])
+    return pixels[:, :: pixels.shape[1] // count + 1]

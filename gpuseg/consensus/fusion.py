@@ -1,6 +1,7 @@
 """Wattuya and Jiang's combination: walk from merged seeds, and keep the K that agrees best with the ensemble."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.coassociation import count_votes
 from gpuseg.backends.primitives.cuts import ENTROPY_UNIT, overlap_sums, winners
 from gpuseg.backends.primitives.regions import look_up
-from gpuseg.consensus.atoms import Atoms, find_atoms, pack_atoms
-from gpuseg.consensus.canvas import Canvas
+from gpuseg.consensus.atoms import Atoms, PackedMembers, find_atoms, pack_members
+from gpuseg.consensus.neighbours import neighbour_slices
+from gpuseg.consensus.numbering import renumber
 from gpuseg.consensus.seeds import Seeds, choose_seeds, group_seeds
 from gpuseg.consensus.walk import BETA, adopt_islands, walk
 from gpuseg.metrics.information import nmi_from_entropies
@@ -29,90 +31,97 @@ class Rules:
     votes: np.ndarray
     beta: float = BETA
     per_pixel: bool = False
-    may_iterate: bool = False
-    """Whether a large graph may go to the iterative solver, which takes no batches."""
+    solver: str = "auto"
+    settle: bool = False
+    """Whether seeds may change their group after the linkage."""
+
+
+class Cuts(NamedTuple):
+    """A batch's consensus for several numbers of regions."""
+
+    probabilities: Array
+    """(n_atoms, n_seeds) float32, from the walker."""
+    groups: Array
+    """(B, n_seeds, n_cuts) int16: each seed's group."""
+    winners: Array
+    """(n_cuts, n_atoms) int16: each atom's group."""
 
 
 @dataclass(frozen=True)
 class Fused:
-    """One image's consensus. It keeps the ensemble as atoms, and walks again when asked for more."""
+    """One image's consensus. It keeps the ensemble, and walks again when asked for more."""
 
     rules: Rules
-    regions: Array
-    signatures: Array
+    members: PackedMembers
     n_groups: int
     max_regions: int
-    anmi: float
+    score: float
 
-    def cut(self, canvas: Canvas, n_regions: int) -> Array:
-        atoms, _, _, cut = self._walk_again(canvas.backend, n_regions)
-        return canvas.labels(look_up(canvas.backend, cut.astype(np.int32), atoms.regions, -1))
+    def anmi(self, backend: Backend) -> float:
+        return self.score
 
-    def confidence(self, canvas: Canvas) -> Array:
-        xp = canvas.backend.xp
-        if self.n_groups == 0:
-            return canvas.values(xp.zeros((1, *self.regions.shape), np.float32))
-        atoms, probabilities, groups, cut = self._walk_again(canvas.backend, self.n_groups)
-        probabilities *= groups[0, :, 0] == cut[:, None]
-        of_atom = xp.minimum(probabilities.sum(axis=1), 1)
-        return canvas.values(look_up(canvas.backend, of_atom, atoms.regions, 0))
+    def cut(self, backend: Backend, n_regions: int) -> Array:
+        atoms, cuts = self._walk_again(backend, n_regions)
+        ids = look_up(backend, cuts.winners[0].astype(np.int32), atoms.regions, -1)
+        return renumber(backend, ids)[0][0]
 
-    def boundaries(self, canvas: Canvas) -> Array:
-        return canvas.values(disagreement(canvas.backend, self._members(canvas.backend), self.rules.votes))
-
-    def _members(self, backend: Backend) -> Array:
+    def confidence(self, backend: Backend) -> Array:
         xp = backend.xp
-        regions = backend.to_device(self.regions, np.int32)
-        signatures = backend.to_device(self.signatures, np.int32).T
-        padded = xp.concatenate([xp.full((len(signatures), 1), -1, np.int32), signatures], axis=1)
-        return xp.ascontiguousarray(padded.take(regions, axis=1))[None]
+        if self.n_groups == 0:
+            return xp.zeros(self.members.atoms.shape, np.float32)
+        atoms, cuts = self._walk_again(backend, self.n_groups)
+        probabilities = cuts.probabilities
+        probabilities *= cuts.groups[0, :, 0] == cuts.winners[0, :, None]
+        return look_up(backend, xp.minimum(probabilities.sum(axis=1), 1), atoms.regions[0], 0)
 
-    def _walk_again(self, backend: Backend, n_groups: int) -> tuple[Atoms, Array, Array, Array]:
-        atoms = find_atoms(backend, self._members(backend), self.rules.votes, self.rules.per_pixel)
+    def boundaries(self, backend: Backend) -> Array:
+        return disagreement(backend, self.members.unpacked(backend), self.rules.votes)
+
+    def _walk_again(self, backend: Backend, n_groups: int) -> tuple[Atoms, Cuts]:
+        maps = self.members.unpacked(backend)[None]
+        atoms = find_atoms(backend, maps, self.rules.votes, self.rules.per_pixel)
         seeds = choose_seeds(backend, atoms, np.array([self.max_regions]))
-        probabilities, groups, cuts = _cut(backend, atoms, seeds, self.rules, np.array([n_groups]))
-        return atoms, probabilities, groups, cuts[0]
+        return atoms, _cut(backend, atoms, seeds, self.rules, np.array([n_groups]))
 
 
 def fuse_batch(
     backend: Backend, maps: Array, n_labels: np.ndarray, rules: Rules, n_regions: int | None
 ) -> tuple[Array, list[Fused]]:
-    """Fuse (B, N, H, W) members, whose ids run from 0 to the (B, N) ``n_labels`` and are -1 for no data.
+    """Fuse (B, N, *shape) members, whose ids run from 0 to the (B, N) ``n_labels`` and are -1 for no data.
 
-    Returns (B, H, W) int32 labels with ids from 0 that may have gaps, and each image's state, which lives on
+    Returns (B, *shape) int32 labels with ids from 0 that may have gaps, and each image's state, which lives on
     the GPU only if the results do.
     """
-    xp = backend.xp
-    n_images = len(maps)
     atoms = find_atoms(backend, maps, rules.votes, rules.per_pixel)
+    members = pack_members(backend, atoms)
     if atoms.starts[-1] == 0:
-        labels, n_seeds = atoms.regions, np.zeros(n_images, int)
-        n_groups, anmi = n_seeds, np.ones(n_images)
-    else:
-        seeds = choose_seeds(backend, atoms, _seeds_wanted(np.diff(atoms.starts), n_labels, n_regions))
-        n_seeds = seeds.counts
-        every_k = _LADDER[: np.searchsorted(_LADDER, n_seeds.max()) + 1]
-        ladder = every_k[::-1].copy() if n_regions is None else np.array([n_regions, 1])
-        cuts = _cut(backend, atoms, seeds, rules, ladder)[2]
-        scores = _score(backend, atoms, cuts, n_seeds, n_labels)
-        best = np.zeros(n_images, np.int64)
-        if n_regions is None:  # Eq. 2, with ties going to the fewest regions.
-            best = len(ladder) - 1 - scores.round(9)[:, ::-1].argmax(axis=1)
-        n_groups, anmi = np.minimum(ladder[best], n_seeds), scores[np.arange(n_images), best]
-        cut = cuts[backend.to_device(best)[atoms.owners], xp.arange(len(atoms.owners))]
-        labels = look_up(backend, cut.astype(np.int32), atoms.regions, -1)
-
-    packed = pack_atoms(backend, atoms)
-    states = zip(packed, n_groups.tolist(), n_seeds.tolist(), anmi.tolist(), strict=True)
-    return labels, [Fused(rules, *own, k, most, score) for own, k, most, score in states]
+        return atoms.regions, [Fused(rules, own, 0, 0, 1.0) for own in members]
+    seeds = choose_seeds(backend, atoms, _seeds_wanted(np.diff(atoms.starts), n_labels, n_regions))
+    every_k = _LADDER[: np.searchsorted(_LADDER, seeds.counts.max()) + 1]
+    ladder = every_k[::-1].copy() if n_regions is None else np.array([n_regions, 1])
+    cuts = _cut(backend, atoms, seeds, rules, ladder)
+    scores = _score(backend, atoms, cuts.winners, seeds.counts, n_labels)
+    best = np.zeros(len(maps), np.int64)
+    if n_regions is None:  # Eq. 2, with ties going to the fewest regions.
+        best = len(ladder) - 1 - scores.round(9)[:, ::-1].argmax(axis=1)
+    chosen = cuts.winners[backend.to_device(best)[atoms.owners], backend.xp.arange(len(atoms.owners))]
+    states = [
+        Fused(rules, own, int(min(ladder[k], n_seeds)), n_seeds, float(own_scores[k]))
+        for own, k, n_seeds, own_scores in zip(members, best, seeds.counts.tolist(), scores, strict=True)
+    ]
+    return look_up(backend, chosen.astype(np.int32), atoms.regions, -1), states
 
 
 def disagreement(backend: Backend, maps: Array, votes: np.ndarray) -> Array:
-    """(1, N, H, W) members -> (1, H, W) share of the votes for a boundary right of or below each pixel."""
-    xp, total = backend.xp, int(votes.sum())
-    apart = (total - count_votes(backend, maps, votes)[0]).astype(np.float32) / total
-    valid = xp.pad(maps[0, 0] >= 0, ((0, 1), (0, 1)))
-    return (xp.maximum(apart[0] * valid[:-1, 1:], apart[1] * valid[1:, :-1]) * valid[:-1, :-1])[None]
+    """(N, *shape) members -> the highest share of the votes for a boundary between each pixel and a next one."""
+    xp = backend.xp
+    total = int(votes.sum())
+    apart = (total - count_votes(backend, maps[None], votes)[0]).astype(np.float32) / total
+    valid = maps[0] >= 0
+    highest = xp.zeros(valid.shape, np.float32)
+    for shares, (own, following) in zip(apart, neighbour_slices(valid.ndim), strict=True):
+        highest[own] = xp.maximum(highest[own], shares[own] * (valid[own] & valid[following]))
+    return highest
 
 
 def _seeds_wanted(n_atoms: np.ndarray, n_labels: np.ndarray, n_regions: int | None) -> np.ndarray:
@@ -128,14 +137,12 @@ def _seeds_wanted(n_atoms: np.ndarray, n_labels: np.ndarray, n_regions: int | No
     return np.minimum(np.maximum(max(PAPER_SEEDS, n_regions or 0), SEEDS_PER_REGION * typical), allowed)
 
 
-def _cut(
-    backend: Backend, atoms: Atoms, seeds: Seeds, rules: Rules, ladder: np.ndarray
-) -> tuple[Array, Array, Array]:
+def _cut(backend: Backend, atoms: Atoms, seeds: Seeds, rules: Rules, ladder: np.ndarray) -> Cuts:
     """Probabilities are linear in the seeds, so one walk serves every number of groups."""
-    probabilities = walk(backend, atoms, seeds, rules.beta, rules.may_iterate)
-    groups = backend.to_device(group_seeds(seeds, atoms.votes, ladder))
+    probabilities = walk(backend, atoms, seeds, rules.beta, rules.solver)
+    groups = backend.to_device(group_seeds(seeds, atoms.votes, ladder, rules.settle))
     adopt_islands(backend, atoms, seeds, probabilities)
-    return probabilities, groups, winners(backend, probabilities, atoms.owners, groups)
+    return Cuts(probabilities, groups, winners(backend, probabilities, atoms.owners, groups))
 
 
 def _score(

@@ -10,6 +10,7 @@ from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.coassociation import MAX_VOTES
 from gpuseg.backends.primitives.regions import measure
 from gpuseg.consensus.extremes import extremes
+from gpuseg.consensus.numbering import fill_no_data
 from gpuseg.core.arguments import as_array
 from gpuseg.ops.coassociation import int32_ids, member_batches
 
@@ -19,31 +20,37 @@ _STRAY = 0.15
 
 
 def dense_members(backend: Backend, members: Sequence[Array], mask: Any) -> tuple[Array, np.ndarray]:
-    """(N, H, W) int32 maps with ids from 0 without gaps and -1 outside ``mask``, and the number of ids in each."""
-    xp, shape = backend.xp, members[0].shape
-    maps, counts = xp.empty((len(members), *shape), np.int32), np.zeros(len(members), np.int64)
+    """(N, *shape) int32 maps with ids from 0 without gaps and -1 outside ``mask``, and the count of ids in each."""
+    xp = backend.xp
+    maps = xp.empty((len(members), *members[0].shape), np.int32)
+    counts = np.zeros(len(members), np.int64)
     if mask is not None:
-        mask = as_array(mask, "mask")
-        if mask.shape != shape:
-            raise ValueError(
-                f"mask has shape {mask.shape} but the maps have {shape}; pass True for each pixel with data"
-            )
-        mask = backend.to_device(mask) != 0
+        mask = backend.to_device(as_mask(mask, members[0].shape)) != 0
         if not mask.any():
             return xp.full_like(maps, -1), counts
-        row, column = divmod(int(mask.argmax()), shape[1])
-        no_data = mask.astype(np.int32) - np.int32(1)
+        mask = mask.reshape(-1, mask.shape[-1])
+        row, column = divmod(int(mask.argmax()), mask.shape[1])
 
     def run(worker: Backend, batch: slice) -> None:
-        given = worker.stack(members[batch])
+        rows = maps[batch].reshape(len(members[batch]), -1, maps.shape[-1])
+        given = worker.stack(members[batch]).reshape(rows.shape)
         if mask is not None:  # What lies outside may be anything, so it takes the id of a pixel inside.
             given = xp.where(mask, given, given[:, row, column, None, None])
-        counts[batch] = _close_gaps(worker, int32_ids(worker, given), maps[batch])
+        counts[batch] = _close_gaps(worker, int32_ids(worker, given), rows)
         if mask is not None:
-            maps[batch] |= no_data
+            fill_no_data(rows, ~mask)
 
     backend.share(run, member_batches(backend, members))
     return maps, counts
+
+
+def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:
+    mask = as_array(mask, "mask")
+    if mask.shape != shape:
+        raise ValueError(
+            f"mask has shape {mask.shape} but the maps have {shape}; pass True for each pixel with data"
+        )
+    return mask
 
 
 def _close_gaps(backend: Backend, ids: Array, out: Array) -> np.ndarray:
@@ -53,7 +60,9 @@ def _close_gaps(backend: Backend, ids: Array, out: Array) -> np.ndarray:
     out[:] = ids
     for i in np.flatnonzero(highs - lows > ids[0].size).tolist():
         found, ranks = xp.unique(ids[i], return_inverse=True)
-        out[i], lows[i], highs[i] = ranks.reshape(ids[i].shape), 0, len(found) - 1
+        out[i] = ranks.reshape(ids[i].shape)
+        lows[i] = 0
+        highs[i] = len(found) - 1
     # One table serves all maps: each has a part as long as its range of ids.
     ranges = highs - lows + 1
     starts = ranges.cumsum() - ranges
@@ -85,11 +94,11 @@ def find_strays(backend: Backend, maps: Array, votes: np.ndarray) -> np.ndarray:
     correlation of whether they keep a pair of pixels together, over random pairs at the same distance. Unlike
     mutual information, that is near 0 for a map that has nothing to do with the image, however smooth or fine.
     """
-    n_members, height, width = maps.shape
+    n_members = len(maps)
     none = np.zeros(n_members, bool)
-    if n_members < 3 or height * width < 400:
+    if n_members < 3 or maps[0].size < 400:
         return none
-    pixels, inside = _random_pairs(height, width)
+    pixels, inside = _random_pairs(maps.shape[1:])
     labels = maps.reshape(n_members, -1).take(backend.to_device(pixels), axis=1)
     same, have_data = backend.download_all(labels[:, 0] == labels[:, 1], labels[0] >= 0)
     usable = inside & have_data.all(axis=0)
@@ -101,14 +110,16 @@ def find_strays(backend: Backend, maps: Array, votes: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(8)
-def _random_pairs(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _random_pairs(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The (2, n_distances, n_pairs) flat indices of pairs of pixels, and which pairs lie inside the image."""
-    rng, extent = np.random.default_rng(0), np.array([height, width])[:, None, None]
-    distances = np.geomspace(1, max(height, width) / 8, _N_DISTANCES)[:, None]
+    rng = np.random.default_rng(0)
+    extent = np.array(shape)[:, None, None]
+    distances = np.geomspace(1, max(shape[-2:]) / 8, _N_DISTANCES)[:, None]
     angles = rng.random((_N_DISTANCES, _N_PAIRS)) * 2 * np.pi
-    firsts = rng.integers(0, extent, (2, *angles.shape))
-    seconds = firsts + np.rint(distances * [np.sin(angles), np.cos(angles)]).astype(int)
-    pixels = [np.ravel_multi_index(tuple(ends), (height, width), "clip") for ends in (firsts, seconds)]
+    firsts = rng.integers(0, extent, (len(shape), *angles.shape))
+    seconds = firsts.copy()  # In a volume, a pair lies in one plane.
+    seconds[-2:] += np.rint(distances * [np.sin(angles), np.cos(angles)]).astype(int)
+    pixels = [np.ravel_multi_index(tuple(ends), shape, "clip") for ends in (firsts, seconds)]
     return np.stack(pixels), ((seconds >= 0) & (seconds < extent)).all(axis=0)
 
 

@@ -1,4 +1,4 @@
-"""Seed regions: the largest cells, a cell being all the pixels that have the same label in every member."""
+"""Seed regions: the largest cells."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,6 +7,8 @@ import numpy as np
 
 from gpuseg.backends import Backend
 from gpuseg.consensus.atoms import Atoms
+from gpuseg.consensus.cells import cell_keys, gather_cells, largest
+from gpuseg.consensus.seed_linkage import count_agreements, link_seeds, settle_groups
 
 
 @dataclass(frozen=True)
@@ -25,40 +27,35 @@ class Seeds:
 
 def choose_seeds(backend: Backend, atoms: Atoms, wanted: np.ndarray) -> Seeds:
     """Up to ``wanted[b]`` seeds for each image; of equal cells, the earlier. The batch must have an atom."""
-    from gpuseg.backends.cpu.cells import gather_cells
-
-    # Cells are told apart by a random 64-bit sum over their labels; a collision has odds of about n^2 / 2^64.
-    factors = backend.to_device(_hash_factors(len(atoms.signatures)))
-    keys, atom_sizes = backend.download_all((atoms.signatures * factors[:, None]).sum(axis=0), atoms.sizes)
+    keys, atom_sizes = backend.download_all(cell_keys(backend, atoms), atoms.sizes)
     of_atom = np.empty(len(keys), np.int32)
-    first_atoms, sizes = np.zeros((2, len(wanted), min(wanted.max(), len(keys))), np.int64)
+    sizes = np.zeros((len(wanted), min(wanted.max(), len(keys))), np.int64)
+    first_atoms = np.zeros_like(sizes)
     for i, (start, stop) in enumerate(pairwise(atoms.starts.tolist())):
-        firsts, totals = gather_cells(keys[start:stop], atom_sizes[start:stop])
-        cells = np.flatnonzero(totals)
-        chosen = np.sort(cells - (totals[cells] << 32))[: wanted[i]] & 0xFFFFFFFF
-        ranks = np.full(len(firsts), -1, np.int32)
-        ranks[chosen] = np.arange(len(chosen))
-        of_atom[start:stop] = ranks[firsts]
-        first_atoms[i, : len(chosen)], sizes[i, : len(chosen)] = start + chosen, totals[chosen]
+        cells, cell_firsts, cell_sizes = gather_cells(keys[start:stop], atom_sizes[start:stop])
+        chosen = largest(cell_sizes, wanted[i])
+        seed_of_cell = np.full(len(cell_sizes), -1, np.int32)
+        seed_of_cell[chosen] = np.arange(len(chosen))
+        of_atom[start:stop] = seed_of_cell.take(cells)
+        first_atoms[i, : len(chosen)] = start + cell_firsts[chosen]
+        sizes[i, : len(chosen)] = cell_sizes[chosen]
     counts = np.count_nonzero(sizes, axis=1)
-    signatures = backend.to_host(atoms.signatures[:, backend.to_device(first_atoms[:, : counts.max()])])
-    return Seeds(of_atom, counts, sizes[:, : counts.max()], signatures.swapaxes(0, 1))
+    in_use = slice(counts.max())
+    signatures = backend.to_host(atoms.signatures[:, backend.to_device(first_atoms[:, in_use])])
+    return Seeds(of_atom, counts, sizes[:, in_use], signatures.swapaxes(0, 1))
 
 
-def group_seeds(seeds: Seeds, votes: np.ndarray, ladder: np.ndarray) -> np.ndarray:
-    """(B, n_seeds, n_cuts) int16: each seed's group for each of the falling counts in ``ladder``."""
-    from gpuseg.backends.cpu.linkage import link_seeds
+def group_seeds(seeds: Seeds, votes: np.ndarray, ladder: np.ndarray, settle: bool = False) -> np.ndarray:
+    """(B, n_seeds, n_cuts) int16: each seed's group for each of the falling counts in ``ladder``.
 
+    With ``settle``, each seed then moves to the group that most votes put it with.
+    """
     groups = np.zeros((*seeds.sizes.shape, len(ladder)), np.int16)
-    for i, n in enumerate(seeds.counts):
-        if n:
-            link_seeds(seeds.signatures[i, :, :n].copy(), votes, seeds.sizes[i, :n], ladder, groups[i])
+    for i in np.flatnonzero(seeds.counts):
+        own = slice(seeds.counts[i])
+        agreements = count_agreements(seeds.signatures[i, :, own].copy(), votes)
+        link_seeds(agreements.copy() if settle else agreements, seeds.sizes[i, own], ladder, groups[i])
+        if settle:
+            for cut in groups[i, own].T:
+                cut[:] = settle_groups(agreements, seeds.sizes[i, own], cut)
     return groups
-
-
-def _hash_factors(count: int) -> np.ndarray:
-    """SplitMix64's first outputs, made odd."""
-    mixed = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-    return (mixed | np.uint64(1)).view(np.int64)

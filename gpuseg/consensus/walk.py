@@ -1,5 +1,7 @@
 """The random walker on the graph of atoms, with co-association weights."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from gpuseg.backends import Array, Backend
@@ -7,8 +9,13 @@ from gpuseg.backends.primitives.elimination import Graph, absorption
 from gpuseg.backends.primitives.regions import borders
 from gpuseg.consensus.atoms import Atoms
 from gpuseg.consensus.seeds import Seeds
+from gpuseg.ops.walker import solve
 
 BETA = 30
+# Elimination's time grows with the graph's fill, and that of conjugate gradients with the seeds. The second is
+# the faster once the atoms number over both a fixed count and a count for each seed. Volumes fill much sooner.
+_ITERATE_FROM = {2: (50_000, 200), 3: (5_000, 20)}
+_TOLERANCE = 1e-6  # Well under the difference that counts as a tie between two seeds.
 
 
 def atom_graph(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float) -> Graph:
@@ -22,21 +29,43 @@ def atom_graph(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float) -> Gra
     )
 
 
-def walk(
-    backend: Backend, atoms: Atoms, seeds: Seeds, beta: float = BETA, may_iterate: bool = False
-) -> Array:
+def solve_graph(backend: Backend, graph: Graph, atoms: Atoms, n_seeds: int, solver: str) -> Array:
+    """(n_atoms, n_seeds) float32: where walks from unseeded atoms end. Each image's solver is chosen for it alone."""
+    fixed, per_seed = _ITERATE_FROM[atoms.regions.ndim - 1]
+    limit = {"auto": max(fixed, per_seed * n_seeds), "cg": 0, "direct": np.inf}[solver]
+    if np.diff(atoms.starts).max() <= limit:
+        return absorption(backend, graph, atoms.starts, n_seeds)
+    parts = [
+        solve(
+            backend,
+            _subgraph(backend, graph, start, stop),
+            n_seeds,
+            _TOLERANCE,
+            method="cg" if stop - start > limit else "direct",
+        )
+        for start, stop in pairwise(atoms.starts.tolist())
+    ]
+    return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
+
+
+def _subgraph(backend: Backend, graph: Graph, start: int, stop: int) -> Graph:
+    """The nodes from ``start`` to ``stop``, which have no edge to any other."""
+    edges = slice(int(graph.indptr[start]), int(graph.indptr[stop]))
+    columns = graph.columns[edges]
+    return Graph(
+        graph.indptr[start : stop + 1] - np.int32(edges.start),
+        backend.xp.where(columns < 0, columns, columns - np.int32(start)),
+        graph.weights[edges],
+    )
+
+
+def walk(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float = BETA, solver: str = "auto") -> Array:
     """(n_atoms, n_seeds) float32: the chance that a walk from each atom reaches each seed first.
 
     Atoms that no data cuts off from every seed get zeros.
     """
-    graph, n_seeds = atom_graph(backend, atoms, seeds, beta), seeds.sizes.shape[1]
-    # Elimination's time grows with the graph's fill, and that of conjugate gradients with the seeds.
-    if may_iterate and (seeds.of_atom < 0).sum() > max(50_000, 200 * n_seeds):
-        from gpuseg.ops.walker import solve
-
-        probabilities = solve(backend, graph, n_seeds)
-    else:
-        probabilities = absorption(backend, graph, atoms.starts, n_seeds)
+    graph = atom_graph(backend, atoms, seeds, beta)
+    probabilities = solve_graph(backend, graph, atoms, seeds.sizes.shape[1], solver)
     seeded = np.flatnonzero(seeds.of_atom >= 0)
     probabilities[tuple(backend.to_device([seeded, seeds.of_atom[seeded]]))] = 1
     return probabilities
@@ -50,7 +79,8 @@ def adopt_islands(backend: Backend, atoms: Atoms, seeds: Seeds, probabilities: A
     n_seeds = probabilities.shape[1]
     stranded = xp.flatnonzero(probabilities.sum(axis=1) < 0.5)
     step = max(1, 2**22 // (n_seeds * len(atoms.votes)))
-    signatures, counts = backend.to_device(seeds.signatures), backend.to_device(seeds.counts)
+    signatures = backend.to_device(seeds.signatures)
+    counts = backend.to_device(seeds.counts)
     weights = backend.to_device(atoms.votes, np.int32)[:, None]
     for start in range(0, len(stranded), step):
         some = stranded[start : start + step]

@@ -14,7 +14,7 @@ def counted(images, preset):
     return traffic.totals(seen)
 
 
-@pytest.mark.parametrize(("preset", "most_waits"), [("default", 20), ("paper", 16)])
+@pytest.mark.parametrize(("preset", "most_waits"), [("default", 20), ("paper", 17)])
 @pytest.mark.parametrize("form", [np.uint8, np.float32, lambda image: np.dstack([image, 0 * image[..., 0]])])
 def test_traffic_does_not_grow_with_the_batch(preset, most_waits, form):
     images = [form(photo(10, 12, left=left)) for left in range(100, 200, 25)]

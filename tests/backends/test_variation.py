@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from gpuseg.backends.primitives.variation import STEPS_PER_UNIT, gradient_and_ripple, mean_and_spread
 
-shapes = st.tuples(st.integers(1, 3), st.integers(1, 20), st.integers(1, 70))
+images = st.tuples(st.integers(1, 3), st.integers(1, 20), st.integers(1, 70))
+shapes = images | st.tuples(st.integers(1, 3), st.integers(1, 5), st.integers(1, 9), st.integers(1, 9))
 
 
 def holed_planes(shape, seed):
@@ -27,7 +28,7 @@ def test_moments_are_numpys_to_within_a_step_and_the_same_everywhere(backend, cp
 def test_gradient_and_ripple_follow_their_definitions(backend, cpu, shape, seed):
     planes = holed_planes(shape, seed)
     squares = np.zeros((2, *planes.shape))
-    for axis in (2, 3):
+    for axis in range(2, planes.ndim):
         steps = np.nan_to_num(np.diff(planes, axis=axis, prepend=np.nan, append=np.nan))
         before, after = np.delete(steps, -1, axis), np.delete(steps, 0, axis)
         squares += np.square(

@@ -12,8 +12,9 @@ from sklearn.metrics import normalized_mutual_info_score
 import gpuseg
 from gpuseg.consensus.atoms import find_atoms
 from gpuseg.consensus.batch import segment_batch
-from gpuseg.consensus.default import basins, preset, scale
-from gpuseg.consensus.default.ensemble import build_ensemble
+from gpuseg.consensus.default import basins, pipeline, scale
+from gpuseg.consensus.default.levels import as_levels
+from gpuseg.consensus.request import Image, Request
 from gpuseg.consensus.seeds import choose_seeds
 from gpuseg.consensus.walk import walk
 from tests.consensus_reference import by_first_pixel, photo
@@ -45,10 +46,7 @@ def assert_connected_and_in_order(labels, n_regions):
 
 
 def members_of(backend, image):
-    chosen = preset.DefaultPreset(None, None)
-    samples = chosen.as_samples(backend, backend.to_device(np.atleast_3d(image)[None]))
-    planes = chosen.prepare(backend, samples, chosen.working_shape(image.shape[:2]))
-    return build_ensemble(backend, planes, [chosen.scale(image.shape[:2])])
+    return gpuseg.segment(image, device=backend)._hierarchy.members.unpacked(backend)[None]
 
 
 @pytest.mark.parametrize("shape", [(40, 30), (100, 100), (333, 280), (600, 900)])
@@ -106,8 +104,7 @@ def test_a_hot_pixel_leaves_a_dim_photograph_as_it_was(dtype, spike):
 def test_only_isolated_extremes_are_spikes(backend):
     images = np.tile(np.arange(60, dtype=np.int32)[:, None], (4, 60, 1, 1))
     images[1, 9, 9] = images[2, 9:11, 9:11] = images[3, range(9), range(9)] = 30_000
-    as_samples = preset.DefaultPreset(None, None).as_samples
-    levels = backend.to_host(as_samples(backend, backend.to_device(images)))
+    levels = backend.to_host(as_levels(backend, backend.to_device(images)))
     assert levels[1, 9, 9] == pytest.approx(30, abs=1)
     levels[1, 9, 9] = 30_000
     np.testing.assert_array_equal(levels, images)
@@ -116,7 +113,7 @@ def test_only_isolated_extremes_are_spikes(backend):
 def test_a_faint_object_that_sampling_misses_is_not_rounded_away(cpu):
     image = np.float32(shapes(600, 600) % 2)
     image[1, 1] = 0.03
-    assert preset.DefaultPreset(None, None).as_samples(cpu, image[None, ..., None])[0, 1, 1]
+    assert as_levels(cpu, image[None, ..., None])[0, 1, 1]
 
 
 @pytest.mark.parametrize("picture", [COFFEE, data.astronaut()[::2, ::2], data.camera()[::2, ::2]])
@@ -234,8 +231,8 @@ def test_any_array_gives_connected_regions(image, n_regions, min_size):
 
 def test_devices_agree_on_a_mixed_batch(cpu, cuda, monkeypatch):
     monkeypatch.setattr(scale, "_NEAR", 0)
-    monkeypatch.setattr(scale, "scaled_shape", lambda shape, _: (shape[0] // 2, shape[1] // 2))
-    monkeypatch.setattr(preset, "choose_scale", scale.choose_scale.__wrapped__)
+    monkeypatch.setattr(scale, "scaled_shape", lambda shape, *_: (shape[0] // 2, shape[1] // 2))
+    monkeypatch.setattr(pipeline, "choose_scale", scale.choose_scale.__wrapped__)
     holed = photo(36, 44) / 255
     holed[:9, :11] = np.nan
     bands = np.dstack([photo(30, 30), photo(30, 30, left=0)])
@@ -250,9 +247,7 @@ def test_devices_agree_on_a_mixed_batch(cpu, cuda, monkeypatch):
 def test_padding_does_not_change_images_of_many_bands(cpu):
     images = [np.dstack([photo(*shape), photo(*shape, left=0)]) for shape in ((30, 41), (37, 30), (33, 33))]
     images[2][..., 3:] = 7
-    for result, image in zip(
-        segment_batch(cpu, preset.DefaultPreset(None, None), images), images, strict=True
-    ):
+    for result, image in zip(segment_batch(cpu, list(map(Image, images)), Request()), images, strict=True):
         np.testing.assert_array_equal(result.boundaries, segment(image).boundaries)
 
 

@@ -3,7 +3,7 @@ import pytest
 from skimage.segmentation import slic
 
 import gpuseg
-from gpuseg.consensus import api, parts
+from gpuseg.consensus import fuse_maps, fusion_in_parts
 from tests.consensus_reference import by_first_pixel, photo
 
 
@@ -18,7 +18,7 @@ def test_parts_are_nearly_as_good_as_the_whole(backend, monkeypatch):
     members = [slic(photo(40, 50), n, compactness) for n in (40, 60) for compactness in (20, 40)]
     mask = np.indices((40, 50)).sum(axis=0) > 8
     whole = gpuseg.fuse(members, mask=mask, device="cpu")
-    for module in (api, parts):
+    for module in (fuse_maps, fusion_in_parts):
         monkeypatch.setattr(module, "WHOLE_UP_TO", 30)
     result = gpuseg.fuse(members, mask=mask, device=backend)
     assert result.anmi == pytest.approx(whole.anmi, abs=0.01)

@@ -137,7 +137,7 @@ def test_large_images_are_shrunk_and_get_exact_boundaries_back(backend, monkeypa
         (np.broadcast_to(0, (20_000, 20_000)), {}, "400,000,000 pixels"),
         (np.eye(3), {"preset": "fast"}, "preset"),
         (np.eye(3), {"preset": ["paper"]}, "preset"),
-        (np.eye(3), {"n_regions": 1001}, "n_regions"),
+        (np.eye(3), {"n_regions": 1001, "preset": "paper"}, "n_regions"),
         (np.eye(3), {"min_size": 0.5}, "min_size"),
     ],
 )

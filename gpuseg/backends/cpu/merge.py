@@ -21,44 +21,44 @@ def merge_regions(
     limits: np.ndarray,
     floors: np.ndarray,
 ) -> np.ndarray:
-    n_images, n_members, height, width = regions.shape
-    stages = np.empty((n_images, n_members, limits.shape[2], height, width), np.int32)
-    limits, floors = limits.astype(_F), floors.astype(np.int64, order="C")
-
-    def run(task: int) -> None:
-        image, member = divmod(task, n_members)
-        pixels = (array.reshape(-1) for array in (regions[image, member], bins[image], lightness[image]))
-        stops = limits[image, member], floors[image, member]
-        out = stages[image, member].reshape(-1, height * width)
-        _merge_member(*pixels, *touching, starts[task], starts[task + 1], *stops, out)
-
-    backend.map(run, range(n_images * n_members))
+    n_images, n_members, *shape = regions.shape
+    stages = np.empty((n_images, n_members, limits.shape[2], *shape), np.int32)
+    maps = regions.reshape(n_images, n_members, -1)
+    cues = bins.reshape(n_images, -1), lightness.reshape(n_images, -1)
+    stops = limits.astype(_F), floors.astype(np.int64, order="C")
+    out = stages.reshape(*limits.shape, -1)
+    spans = backend.spans(n_images * n_members)
+    backend.map(lambda span: _merge_members(maps, starts, *touching, *cues, *stops, *span, out), spans)
     return stages
 
 
 @jit
-def _merge_member(
-    pixels: np.ndarray,
-    bins: np.ndarray,
-    lightness: np.ndarray,
+def _merge_members(
+    maps: np.ndarray,
+    starts: np.ndarray,
     indptr: np.ndarray,
     columns: np.ndarray,
     lengths: np.ndarray,
     sums: np.ndarray,
-    first: int,
-    stop: int,
+    bins: np.ndarray,
+    lightness: np.ndarray,
     limits: np.ndarray,
     floors: np.ndarray,
+    first_map: int,
+    stop_map: int,
     stages: np.ndarray,
 ) -> None:
-    """One call for all the steps, since on small images threads would spend their time waiting for the GIL."""
-    counts, moments = np.zeros((stop - first, N_BINS), np.int32), np.zeros((stop - first, 3), np.int64)
-    _describe(pixels, first, bins, lightness, counts, moments)
-    tables = np.full((len(stages), stop - first + 1), -1, np.int32)
-    _agglomerate(
-        counts, moments, _list_edges(indptr, columns, lengths, sums, first, stop), limits, floors, tables
-    )
-    _paint(pixels, first, tables, stages)
+    """One call for many members, since on small images threads would spend their time waiting for the GIL."""
+    for m in range(first_map, stop_map):
+        image, member = divmod(m, maps.shape[1])
+        first, stop = starts[m], starts[m + 1]
+        counts = np.zeros((stop - first, N_BINS), np.int32)
+        moments = np.zeros((stop - first, 3), np.int64)
+        _describe(maps[image, member], first, bins[image], lightness[image], counts, moments)
+        edges = _list_edges(indptr, columns, lengths, sums, first, stop)
+        tables = np.full((limits.shape[2], stop - first + 1), -1, np.int32)
+        _agglomerate(counts, moments, edges, limits[image, member], floors[image, member], tables)
+        _paint(maps[image, member], first, tables, stages[image, member])
 
 
 @jit

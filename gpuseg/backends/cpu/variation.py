@@ -17,8 +17,11 @@ def mean_and_spread(backend: Backend, values: np.ndarray, unit: float) -> np.nda
 
 def gradient_and_ripple(backend: Backend, planes: np.ndarray) -> np.ndarray:
     out = np.empty((2, len(planes), 1, *planes.shape[2:]), _F)
-    for image, gradient, ripple in zip(planes, *out[:, :, 0], strict=True):
-        _vary(image, gradient, ripple)
+    height, width = planes.shape[-2:]
+    volumes = planes.reshape(*planes.shape[:2], -1, height, width)
+    gradients, ripples = out.reshape(2, len(planes), -1, height, width)
+    for volume, gradient, ripple in zip(volumes, gradients, ripples, strict=True):
+        _vary(volume, gradient, ripple)
     return out
 
 
@@ -45,14 +48,16 @@ def _slope_and_ripple(before: _F, centre: _F, after: _F) -> tuple:
 
 @jit
 def _vary(planes: np.ndarray, gradient: np.ndarray, ripple: np.ndarray) -> None:
-    n_planes, height, width = planes.shape
+    n_planes, depth, height, width = planes.shape
     padded = np.full(width + 2, np.nan, _F)
-    for y in range(height):
-        slopes, ripples = gradient[y], ripple[y]
+    for line in range(depth * height):
+        z, y = divmod(line, height)
+        slopes, ripples = gradient[z, y], ripple[z, y]
         for x in range(width):
-            slopes[x] = ripples[x] = _F(0) * planes[0, y, x]
+            slopes[x] = ripples[x] = _F(0) * planes[0, z, y, x]
         for c in range(n_planes):
-            above, row, below = planes[c, max(y - 1, 0)], planes[c, y], planes[c, min(y + 1, height - 1)]
+            row = planes[c, z, y]
+            above, below = planes[c, z, max(y - 1, 0)], planes[c, z, min(y + 1, height - 1)]
             weight = _F(4 if c else 1)
             for x in range(width):
                 padded[x + 1] = row[x]
@@ -61,5 +66,12 @@ def _vary(planes: np.ndarray, gradient: np.ndarray, ripple: np.ndarray) -> None:
                 down, ripple_down = _slope_and_ripple(above[x], row[x], below[x])
                 slopes[x] += weight * (across * across + down * down)
                 ripples[x] += weight * (ripple_across * ripple_across + ripple_down * ripple_down)
+            if depth > 1:
+                before, behind = planes[c, max(z - 1, 0), y], planes[c, min(z + 1, depth - 1), y]
+                for x in range(width):
+                    through, ripple_through = _slope_and_ripple(before[x], row[x], behind[x])
+                    slopes[x] += weight * (through * through)
+                    ripples[x] += weight * (ripple_through * ripple_through)
         for x in range(width):
-            slopes[x], ripples[x] = _F(0.5) * np.sqrt(slopes[x]), np.sqrt(ripples[x])
+            slopes[x] = _F(0.5) * np.sqrt(slopes[x])
+            ripples[x] = np.sqrt(ripples[x])

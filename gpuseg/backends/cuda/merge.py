@@ -1,5 +1,7 @@
 """Launches ``merge.cu``."""
 
+import math
+
 import numpy as np
 
 from gpuseg.backends.base import Array
@@ -21,9 +23,12 @@ def merge_regions(
     floors: np.ndarray,
 ) -> Array:
     xp = backend.xp
-    n_images, n_members, height, width = regions.shape
-    n_pixels, n_maps, n_stages = height * width, n_images * n_members, limits.shape[2]
-    n_regions, n_edges = int(starts[-1]), len(touching.columns) // 2
+    n_images, n_members, *shape = regions.shape
+    n_pixels = math.prod(shape)
+    n_maps = n_images * n_members
+    n_stages = limits.shape[2]
+    n_regions = int(starts[-1])
+    n_edges = len(touching.columns) // 2
 
     counts, moments = xp.zeros((n_regions, N_BINS), np.int32), xp.zeros((n_regions, 3), np.uint64)
     grid = (ceil_div(n_pixels, BLOCK * _PIXELS_PER_THREAD), n_maps)
@@ -41,7 +46,7 @@ def merge_regions(
         *(xp.empty_like(counts, np.uint16), xp.empty((3, n_regions), np.int32)),
         *(xp.empty((4, n_edges), np.int64), tables, n_stages, n_regions, n_edges),
     )
-    stages = xp.empty((n_images, n_members, n_stages, height, width), np.int32)
+    stages = xp.empty((n_images, n_members, n_stages, *shape), np.int32)
     grid = (ceil_div(n_pixels, BLOCK), n_maps)
     backend.launch("merge.paint", grid, BLOCK, regions, tables, stages, n_pixels, n_stages, n_regions)
     return stages

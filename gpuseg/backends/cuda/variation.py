@@ -1,5 +1,7 @@
 """Launches ``variation.cu``."""
 
+import math
+
 import numpy as np
 
 from gpuseg.backends.base import Array
@@ -17,8 +19,9 @@ def mean_and_spread(backend: CudaBackend, values: Array, unit: float) -> Array:
 
 
 def gradient_and_ripple(backend: CudaBackend, planes: Array) -> Array:
-    n_images, n_planes, height, width = planes.shape
-    out = backend.xp.empty((2, n_images, 1, height, width), np.float32)
-    grid = (ceil_div(height * width, BLOCK), n_images)
-    backend.launch("variation.gradient_and_ripple", grid, BLOCK, planes, out, n_planes, height * width, width)
+    n_images, n_planes, *shape = planes.shape
+    n_pixels = math.prod(shape)
+    out = backend.xp.empty((2, n_images, 1, *shape), np.float32)
+    grid = (ceil_div(n_pixels, BLOCK), n_images)
+    backend.launch("variation.gradient_and_ripple", grid, BLOCK, planes, out, n_planes, n_pixels, *shape[-2:])
     return out

@@ -20,11 +20,11 @@ def merge_regions(
     limits: np.ndarray,
     floors: np.ndarray,
 ) -> Array:
-    """Join each member's cheapest pair of neighbours again and again, and return (B, M, L, H, W) int32 stages.
+    """Join each member's cheapest pair of neighbours again and again, and return (B, M, L, *grid) int32 stages.
 
-    ``regions`` is (B, M, H, W) int32, numbered through the batch, with -1 for no data; the host array
+    ``regions`` is (B, M, *grid) int32, numbered through the batch, with -1 for no data; the host array
     ``starts`` has each member's first number. ``touching`` holds their borders, with the contrast summed.
-    ``bins`` and ``lightness`` are (B, H, W) uint8. Stage l of member m is taken when the cheapest join costs
+    ``bins`` and ``lightness`` are (B, *grid) uint8. Stage l of member m is taken when the cheapest join costs
     more than ``limits[b, m, l]`` or at most ``floors[b, m, l]`` regions are left; both are host arrays. A region is
     labelled by its lowest part, counted from the member's first. Ties go to the lowest pair.
 

@@ -17,10 +17,10 @@ def mean_and_spread(backend: Backend, values: Array, unit: float) -> Array:
 
 @primitive
 def gradient_and_ripple(backend: Backend, planes: Array) -> Array:
-    """(B, C, H, W) float32 -> (2, B, 1, H, W) float32, with NaN where the first plane has it.
+    """(B, C, *grid) float32 images or volumes -> (2, B, 1, *grid) float32, NaN where plane 0 is.
 
     Along each axis a pixel has a step before and a step after it, which are 0 off the image or into NaN. The
     gradient is their mean. The ripple is the height of a one-pixel peak or dip: the smaller step where the two
-    have opposite signs, and so 0 across a clean edge. Each is given as its length over both axes and all planes,
+    have opposite signs, and so 0 across a clean edge. Each is given as its length over all axes and all planes,
     in which the planes after the first count double.
     """

@@ -1,31 +1,20 @@
-"""The last merging, of the walker's basins at full resolution, and the questions that its record answers."""
+"""The record of how an image's regions are joined, and the questions that it answers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuseg.backends import Array, on_gpu
-from gpuseg.backends.primitives.regions import borders, look_up
-from gpuseg.consensus.atoms import find_atoms
-from gpuseg.consensus.canvas import Canvas, Shape, sample
-from gpuseg.consensus.default.agreement import Agreement
-from gpuseg.consensus.default.scale import Scale
-
-THRESHOLD = 0.55
-"""Regions are joined while the cost is below this. The cost is about the share of members that part them."""
-_SIZE_WEIGHT = 0.03
-_NEUTRAL_SIZE = 25  # In units of the scale: the size that neither raises nor lowers a cost.
+from gpuseg.backends import Array, Backend
+from gpuseg.backends.jit import jit
+from gpuseg.consensus.agreement import Agreement
+from gpuseg.consensus.neighbours import neighbour_slices
+from gpuseg.consensus.resample import nearest
 
 
-class Evidence(NamedTuple):
-    """One image's ensemble: its atoms as ``pack_atoms`` gives them, and on the host its seeds' labels."""
-
-    atoms: Array
-    signatures: Array
-    seed_signatures: np.ndarray
+class Members(Protocol):
+    def unpacked(self, backend: Backend) -> Array:
+        """(N, *any shape) int32 maps that cover the image, with -1 for no data."""
 
 
 class Joins(NamedTuple):
@@ -33,7 +22,7 @@ class Joins(NamedTuple):
 
     n_leaves: int
     pairs: np.ndarray
-    """(n_joins, 2): the leaf that names a joined region, and the higher one that it absorbs."""
+    """(n_joins, 2) int32: the leaf that names a joined region, and the higher one that it absorbs."""
     costs: np.ndarray
     """They never fall."""
     max_regions: int
@@ -41,9 +30,7 @@ class Joins(NamedTuple):
 
     def table(self, n_regions: int) -> np.ndarray:
         """The label of leaf 0, which is no data, and of each other leaf."""
-        from gpuseg.backends.cpu.hierarchy import cut_joins
-
-        return cut_joins(self.pairs[: self.n_leaves - n_regions], self.n_leaves + 1)
+        return _labels_after(self.pairs[: self.n_leaves - n_regions], self.n_leaves + 1)
 
 
 @dataclass(frozen=True)
@@ -51,89 +38,71 @@ class Dendrogram:
     """One image's nested regions. Islands among no data never join, so a cut has at least one region for each."""
 
     leaves: Array
-    """(H, W) unsigned."""
+    """Each pixel's leaf, in an unsigned type."""
     joins: Joins
-    evidence: Evidence
-    working_shape: Shape
+    members: Members
 
     @property
     def max_regions(self) -> int:
         return self.joins.max_regions
 
-    @property
-    def anmi(self) -> float:
-        return self._agreement.anmi()
+    def anmi(self, backend: Backend) -> float:
+        return self._agreement(backend).anmi()
 
-    def cut(self, canvas: Canvas, n_regions: int) -> Array:
-        to_device = canvas.backend.to_device
-        return to_device(self.joins.table(n_regions))[to_device(self.leaves)][None]
+    def cut(self, backend: Backend, n_regions: int) -> Array:
+        return backend.to_device(self.joins.table(n_regions))[backend.to_device(self.leaves)]
 
-    def boundaries(self, canvas: Canvas) -> Array:
+    def boundaries(self, backend: Backend) -> Array:
         """The cost at which each pair of neighbours is joined: a threshold on it gives closed contours."""
-        from gpuseg.backends.cpu.hierarchy import join_heights
-
-        backend, xp = canvas.backend, canvas.backend.xp
+        xp = backend.xp
         leaves = backend.to_device(self.leaves)
+        heights = np.clip(self.joins.costs, 0, 1).astype(np.float32)
         strength = xp.zeros(leaves.shape, np.float32)
-        tree = self.joins.pairs, np.clip(self.joins.costs, 0, 1).astype(np.float32), self.joins.n_leaves + 1
-        for own, other in ((leaves[:, :-1], leaves[:, 1:]), (leaves[:-1], leaves[1:])):
-            where = xp.nonzero(own != other)
-            pairs = backend.to_host(xp.stack([own[where], other[where]])).astype(np.int32)
-            strength[where] = xp.maximum(strength[where], backend.to_device(join_heights(*tree, pairs)))
-        return strength[None]
+        for own, following in neighbour_slices(leaves.ndim):
+            where = xp.nonzero(leaves[own] != leaves[following])
+            pairs = backend.to_host(xp.stack([leaves[where], leaves[following][where]])).astype(np.int32)
+            found = _join_heights(self.joins.pairs, heights, self.joins.n_leaves + 1, pairs)
+            strength[where] = xp.maximum(strength[where], backend.to_device(found))
+        return strength
 
-    def confidence(self, canvas: Canvas) -> Array:
-        backend = canvas.backend
-        values = sample(backend.xp, backend.to_device(self._agreement.support())[None], self.leaves.shape)
+    def confidence(self, backend: Backend) -> Array:
+        values = nearest(backend.xp, self._agreement(backend).confidence()[None], self.leaves.shape)[0]
         return values * (backend.to_device(self.leaves) > 0)
 
-    @cached_property
-    def _agreement(self) -> Agreement:
-        height, width = self.working_shape
-        arrays = (self.leaves, self.evidence.atoms[:height, :width], self.evidence.signatures)
-        leaves, atoms, signatures = (array.get() if on_gpu(array) else array for array in arrays)
-        labels = self.joins.table(self.joins.n_regions)[sample(np, leaves[None], self.working_shape)[0]]
-        return Agreement(labels, atoms, signatures)
+    def _agreement(self, backend: Backend) -> Agreement:
+        members = self.members.unpacked(backend)
+        leaves = nearest(backend.xp, backend.to_device(self.leaves)[None], members.shape[1:])[0]
+        return Agreement(backend, backend.to_device(self.joins.table(self.joins.n_regions))[leaves], members)
 
 
-def link_images(
-    canvas: Canvas,
-    basins: Array,
-    evidence: Sequence[Evidence],
-    scale: Scale,
-    n_regions: int | None,
-    min_size: int | None,
-) -> list[tuple[Array, int, Dendrogram]]:
-    """The labels, their number and the dendrogram of each image, from (B, h, w) basins named by their seeds."""
-    from gpuseg.backends.cpu.hierarchy import URGENT, link_pieces
+@jit
+def _labels_after(joins: np.ndarray, n_leaves: int) -> np.ndarray:
+    """Each leaf's int32 label, from 0 by lowest leaf."""
+    parents = np.arange(n_leaves)
+    for i in range(len(joins)):
+        parents[joins[i, 1]] = joins[i, 0]
+    labels = np.empty(n_leaves, np.int32)
+    n_labels = 0
+    for leaf in range(n_leaves):
+        labels[leaf] = n_labels if parents[leaf] == leaf else labels[parents[leaf]]
+        n_labels += parents[leaf] == leaf
+    return labels
 
-    backend, xp = canvas.backend, canvas.backend.xp
-    pieces = find_atoms(backend, canvas.enlarged(basins)[:, None], np.ones(1, np.uint16))
-    touching = borders(backend, pieces.regions, pieces.counts, xp.arange(len(pieces.sizes), dtype=np.int32))
-    indptr, columns, lengths, sizes, seeds = backend.download_all(
-        *touching[:3], pieces.sizes, pieces.signatures[0]
-    )
-    weighting = _SIZE_WEIGHT, _NEUTRAL_SIZE * scale.unit, float(min_size or scale.unit)
 
-    def link(i: int) -> tuple[np.ndarray, np.ndarray, Joins]:
-        first, stop = pieces.starts[i : i + 2]
-        graph = indptr[first : stop + 1], columns, lengths, first, sizes[first:stop]
-        leaves, n_leaves, pairs, costs = link_pieces(
-            *graph, evidence[i].seed_signatures, seeds[first:stop], scale.n_seeds, *weighting
-        )
-        most = n_leaves - (int(costs.searchsorted(URGENT / 2)) if min_size else 0)
-        wanted = n_regions or n_leaves - int(costs.searchsorted(THRESHOLD))
-        joins = Joins(n_leaves, pairs, costs, most, max(min(wanted, most), n_leaves - len(pairs)))
-        return leaves, joins.table(joins.n_regions)[leaves], joins
-
-    def draw(tables: Sequence[np.ndarray], dtype: type | np.dtype) -> list[Array]:
-        table = backend.to_device(np.concatenate(tables).astype(dtype))
-        return backend.deliver_each(look_up(backend, table, pieces.regions, 0))
-
-    leaves, labels, all_joins = zip(*backend.map(link, range(len(basins))), strict=True)
-    narrow = np.min_scalar_type(max(joins.n_leaves for joins in all_joins))
-    drawn = zip(draw(labels, np.int32), draw(leaves, narrow), all_joins, evidence, strict=True)
-    return [
-        (own_labels, joins.n_regions, Dendrogram(own_leaves, joins, own_evidence, canvas.working_shape))
-        for own_labels, own_leaves, joins, own_evidence in drawn
-    ]
+@jit
+def _join_heights(joins: np.ndarray, heights: np.ndarray, n_leaves: int, pairs: np.ndarray) -> np.ndarray:
+    """The height of the join that unites each of the (2, n) ``pairs`` of leaves; 0 where none does."""
+    parents = np.arange(n_leaves)
+    times = np.full(n_leaves, len(joins))
+    for i in range(len(joins)):
+        parents[joins[i, 1]] = joins[i, 0]
+        times[joins[i, 1]] = i
+    found = np.zeros(pairs.shape[1], np.float32)
+    for i in range(len(found)):
+        a, b = pairs[0, i], pairs[1, i]
+        while a != b and min(times[a], times[b]) < len(joins):
+            a, b = (a, b) if times[a] < times[b] else (b, a)
+            found[i] = heights[times[a]]
+            a = parents[a]
+        found[i] *= a == b
+    return found

@@ -7,8 +7,8 @@ steps from its darkest value, which gives the same numbers for 8 bits scaled to 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.consensus.default.spikes import without_spikes
-from gpuseg.consensus.extremes import extremes, extremes_of_data, reduce_each, sample_pixels
+from gpuseg.consensus.default import hot_pixels
+from gpuseg.consensus.extremes import extremes_of_data, reduce_each, spread_pixels
 
 _MOST_STEPS = 65_535
 _SAMPLE = 50_000
@@ -16,17 +16,34 @@ _BYTES_PER_VALUE = 4096  # Of free memory, for each value of a chunk: a CPU's ch
 
 
 def as_levels(backend: Backend, images: Array) -> Array:
-    """(B, H, W, C) images of any type as uint8 or float32 from 0 up, with NaN in all channels for no data."""
+    """(B, *shape, C) images of any type as uint8 or float32 from 0 up, with NaN in all channels for no data."""
+    rows, low, high = _cleaned(backend, images.reshape(len(images), -1, *images.shape[-2:]))
+    if rows.dtype != np.uint8:
+        rows = _counted_in_steps(backend, rows, low, high)
+    elif low.any():
+        rows = rows - backend.to_device(low, np.uint8)[:, None, None, None]
+    return rows.reshape(images.shape)
+
+
+def _cleaned(backend: Backend, images: Array) -> tuple[Array, np.ndarray, np.ndarray]:
+    """(B, H, W, C) images with NaN for no data and without hot pixels, and the lowest and highest value of each."""
     xp = backend.xp
-    low, high = extremes(backend, images)
+    sample, *ends = backend.download_all(
+        spread_pixels(images, hot_pixels.SAMPLE), reduce_each(images, "min"), reduce_each(images, "max")
+    )
+    low, high = np.array(ends, float)
     if not np.isfinite([low, high]).all():
         images = xp.where(xp.isfinite(images).all(axis=3, keepdims=True), images, np.float16("nan"))
+        sample = backend.download(spread_pixels(images, hot_pixels.SAMPLE))
         low, high = extremes_of_data(backend, images)
-    if (mended := without_spikes(backend, images, low, high)) is not images:
-        images, (low, high) = mended, extremes_of_data(backend, mended)
-    if images.dtype == np.uint8:
-        return images - backend.to_device(low, np.uint8)[:, None, None, None]
-    samples = sample_pixels(backend, images, _SAMPLE)
+    mended = hot_pixels.without_hot_pixels(backend, images, sample, low, high)
+    if mended is not images:
+        low, high = extremes_of_data(backend, mended)
+    return mended, low, high
+
+
+def _counted_in_steps(backend: Backend, images: Array, low: np.ndarray, high: np.ndarray) -> Array:
+    samples = backend.download(spread_pixels(images, _SAMPLE))
     half_spans = high / 2 - low / 2  # Halves cannot overflow.
     scaling = np.array([low / 2, np.where(half_spans == 0, 1, half_spans)])
 
@@ -43,7 +60,8 @@ def _scaled(values: Array, half_low: Array, half_span: Array) -> Array:
 
 def _in_steps(backend: Backend, images: Array, scaling: np.ndarray, n_steps: np.ndarray) -> Array:
     """Each image on 0..``n_steps``, in whole numbers if all its values are close to such."""
-    xp, levels = backend.xp, backend.xp.empty(images.shape, np.float32)
+    xp = backend.xp
+    levels = xp.empty(images.shape, np.float32)
     half_low, half_span, top = backend.to_device(np.vstack([scaling, n_steps])[..., None, None, None])
     tolerance = backend.to_device(np.minimum(0.1, 0.002 * n_steps), np.float32)[:, None, None, None]
     n_rows = max(backend.free_bytes() // _BYTES_PER_VALUE // images[:, 0].size, 1)

@@ -5,22 +5,20 @@ Parts keep time and memory linear. Each is made of whole regions of a typical me
 boundaries that the ensemble has.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.regions import look_up, measure
-from gpuseg.consensus.canvas import Canvas
 from gpuseg.consensus.fusion import Fused, Rules, disagreement, fuse_batch
 from gpuseg.consensus.members import dense_members
+from gpuseg.consensus.numbering import renumber
+from gpuseg.core.box import Box
 from gpuseg.metrics import nmi
 
 WHOLE_UP_TO = 512
 """Regions of the median member, or asked for, up to which the image is fused in one piece."""
-
-Box = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -34,14 +32,17 @@ class FusedParts:
     """The consensus of an image that was fused in parts."""
 
     parts: list[Part]
-    anmi: float
+    score: float
     votes_apart: Array
 
     @property
     def max_regions(self) -> int:
         return sum(part.fused.max_regions for part in self.parts)
 
-    def cut(self, canvas: Canvas, n_regions: int) -> Array:
+    def anmi(self, backend: Backend) -> float:
+        return self.score
+
+    def cut(self, backend: Backend, n_regions: int) -> Array:
         """Each part gets a share of ``n_regions`` in proportion to the number that it chose for itself."""
         claims = [np.arange(part.fused.max_regions) / part.fused.n_groups for part in self.parts]
         claimants = np.repeat(np.arange(len(claims)), list(map(len, claims)))
@@ -49,52 +50,51 @@ class FusedParts:
         shares = np.bincount(granted)
         # With fewer regions than parts, neighbouring parts share an id.
         offsets = (shares.cumsum() - shares) * n_regions // shares.sum()
+        ids = backend.xp.full(self.votes_apart.shape, -1, np.int32)
+        for part, share, offset in zip(self.parts, shares.tolist(), offsets.tolist(), strict=True):
+            labels = part.fused.cut(backend, share)
+            ids[part.box.slices] += (labels + offset) * (labels > 0)
+        return renumber(backend, ids[None])[0][0]
 
-        def ids(i: int, own: Canvas) -> Array:
-            labels = self.parts[i].fused.cut(own, int(shares[i]))
-            return (labels + int(offsets[i])) * (labels > 0)
-
-        return canvas.labels(self._stitched(canvas, ids, np.int32) - 1)
-
-    def confidence(self, canvas: Canvas) -> Array:
-        return self._stitched(canvas, lambda i, own: self.parts[i].fused.confidence(own), np.float32)
-
-    def boundaries(self, canvas: Canvas) -> Array:
-        return canvas.backend.to_device(self.votes_apart)
-
-    def _stitched(self, canvas: Canvas, draw: Callable[[int, Canvas], Array], dtype: type) -> Array:
-        whole = canvas.backend.xp.zeros((1, *canvas.shape), dtype)
-        for i, part in enumerate(self.parts):
-            whole[0][part.box] += draw(i, Canvas(canvas.backend, part.fused.regions.shape))[0]
+    def confidence(self, backend: Backend) -> Array:
+        whole = backend.xp.zeros(self.votes_apart.shape, np.float32)
+        for part in self.parts:
+            whole[part.box.slices] += part.fused.confidence(backend)
         return whole
+
+    def boundaries(self, backend: Backend) -> Array:
+        return backend.to_device(self.votes_apart).copy()
 
 
 def fuse_parts(
     backend: Backend, maps: Array, n_labels: np.ndarray, rules: Rules, n_regions: int | None
 ) -> tuple[Array, FusedParts]:
-    """As ``fuse_batch`` for one image's (N, H, W) members; returns (1, H, W) ids and the state."""
+    """As ``fuse_batch`` for one image's (N, *shape) members; returns (1, *shape) ids and the state."""
     typical = int(np.argsort(n_labels, kind="stable")[len(n_labels) // 2])
     part_map, boxes = _split(backend, maps[typical], int(n_labels[typical]))
-    labels, parts, n_ids = backend.xp.full((1, *part_map.shape), -1, np.int32), [], 0
+    labels = backend.xp.full(part_map.shape, -1, np.int32)
+    parts = []
+    n_ids = 0
     for i, box in enumerate(boxes):
-        inside = part_map[box] == i
-        members, counts = dense_members(backend, [member[box] for member in maps], inside)
+        inside = part_map[box.slices] == i
+        members, counts = dense_members(backend, [member[box.slices] for member in maps], inside)
         ids, (fused,) = fuse_batch(backend, members[None], counts[None], rules, None)
-        labels[0][box] += (ids[0] + (n_ids + 1)) * inside
+        labels[box.slices] += (ids[0] + (n_ids + 1)) * inside
         parts.append(Part(box, fused))
         n_ids += fused.max_regions
-    apart = backend.deliver(disagreement(backend, maps[None], rules.votes))
+    state = FusedParts(parts, np.nan, backend.deliver(disagreement(backend, maps, rules.votes)))
     if n_regions is not None:
-        labels = FusedParts(parts, 0, apart).cut(Canvas(backend, part_map.shape), min(n_regions, n_ids)) - 1
+        labels = state.cut(backend, min(n_regions, n_ids)) - 1
     has_data = part_map >= 0
-    scores = [nmi(labels[0], member, mask=has_data, device=backend) for member in maps]
-    return labels, FusedParts(parts, float(np.average(scores, weights=rules.votes)), apart)
+    scores = [nmi(labels, member, mask=has_data, device=backend) for member in maps]
+    return labels[None], replace(state, score=float(np.average(scores, weights=rules.votes)))
 
 
 def _split(backend: Backend, member: Array, n_labels: int) -> tuple[Array, list[Box]]:
-    """Each pixel's part and each part's bounding box, from halving the regions along their wider spread."""
-    xp, (height, width) = backend.xp, member.shape
-    corners = np.stack(np.divmod(backend.to_host(measure(backend, member[None], n_labels)[1]), width))
+    """Each pixel's part and each part's bounding box, from halving the regions along their widest spread."""
+    xp = backend.xp
+    _, firsts = measure(backend, member[None], n_labels)
+    corners = np.stack(np.unravel_index(backend.to_host(firsts), member.shape))
 
     def halved(regions: np.ndarray) -> list[np.ndarray]:
         if len(regions) <= WHOLE_UP_TO // 2:
@@ -104,14 +104,16 @@ def _split(backend: Backend, member: Array, n_labels: int) -> tuple[Array, list[
         first, second = np.array_split(regions[np.argsort(along_wider, kind="stable")], 2)
         return halved(first) + halved(second)
 
-    groups, part_of = halved(np.arange(n_labels)), np.empty(n_labels, np.int32)
+    groups = halved(np.arange(n_labels))
+    part_of = np.empty(n_labels, np.int32)
     for i, regions in enumerate(groups):
         part_of[regions] = i
     part_map = look_up(backend, backend.to_device(part_of), member, -1)
-    spans = []
-    for length, places in ((height, xp.arange(height)[:, None]), (width, xp.arange(width))):
-        occupied = xp.zeros((len(groups) + 1, length), bool)
-        occupied[part_map, places] = True
-        lines = map(np.flatnonzero, backend.to_host(occupied)[:-1])
-        spans.append([slice(int(line[0]), int(line[-1]) + 1) for line in lines])
-    return part_map, list(zip(*spans, strict=True))
+    starts, stops = [], []
+    for axis, length in enumerate(member.shape):
+        occupied = xp.zeros((len(groups) + 1, length), bool)  # The last row is for no data.
+        occupied[xp.moveaxis(part_map, axis, -1), xp.arange(length)] = True
+        lines = backend.to_host(occupied)[:-1]
+        starts.append(lines.argmax(axis=1).tolist())
+        stops.append((length - lines[:, ::-1].argmax(axis=1)).tolist())
+    return part_map, list(map(Box, zip(*starts, strict=True), zip(*stops, strict=True)))
