@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
         device=backend,
     )
     reassurance.cancel()
-    write_labels(output, result.labels, replace(files[0].header, planes=(), plane_axes=""))
+    write_labels(output, result.labels, replace(files[0].grid, shape=shape, axes="YX"))
     print(printable(f"{counted(result.n_regions, 'region')}, ANMI {result.anmi:.3f}; labels in {output}"))
     return 0
 

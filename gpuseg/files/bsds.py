@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.io import loadmat, whosmat
 
-from gpuseg.files.header import Refusal
-from gpuseg.files.raster import PathLike
+from gpuseg.files.errors import PathLike, Refusal
 
 _VARIABLES = ("groundTruth", "segs")
 

@@ -7,7 +7,17 @@ from pathlib import Path
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf"})
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif"})
 _PNM_SUFFIXES = frozenset({".pbm", ".pgm", ".ppm", ".pnm"})
-IMAGE_SUFFIXES = TIFF_SUFFIXES | JPEG_SUFFIXES | _PNM_SUFFIXES | {".png", ".bmp", ".webp", ".gif", ".npy"}
+PICTURE_SUFFIXES = JPEG_SUFFIXES | _PNM_SUFFIXES | {".png", ".bmp", ".webp", ".gif"}
+_VENDOR_SUFFIXES = frozenset({".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".lsm", ".stk", ".tf2", ".tf8"})
+_MAP_SUFFIXES = frozenset({".jp2", ".j2k", ".vrt", ".img", ".bsq", ".bil", ".bip", ".gtiff"})
+ZARR_SUFFIXES = frozenset({".zarr", ".ome.zarr"})
+HDF5_SUFFIXES = frozenset({".h5", ".hdf5", ".hdf"})
+NIFTI_SUFFIXES = frozenset({".nii", ".nii.gz"})
+MRC_SUFFIXES = frozenset({".mrc", ".mrcs", ".rec"})
+IMAGE_SUFFIXES = frozenset({".npy"}).union(
+    *(TIFF_SUFFIXES, PICTURE_SUFFIXES, _VENDOR_SUFFIXES, _MAP_SUFFIXES),
+    *(ZARR_SUFFIXES, HDF5_SUFFIXES, NIFTI_SUFFIXES, MRC_SUFFIXES),
+)
 LABEL_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
 EXTRAS = ("overlay", "confidence", "boundaries", "probabilities")
 """The outputs that go beside the labels, each in a folder of its name."""
@@ -32,7 +42,28 @@ def is_clutter(name: str) -> bool:
 
 def is_image_name(name: str, suffixes: Collection[str] = IMAGE_SUFFIXES) -> bool:
     """Whether a file name is that of an image, and not of clutter such as ``._a.jpg``."""
-    return name[name.rfind(".") :].lower() in suffixes and not is_clutter(name)
+    return split_suffix(name)[1].lower() in suffixes and not is_clutter(name)
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """A name or a path without its suffix, and the suffix. ``.nii.gz`` and ``.ome.zarr`` count as one."""
+    for suffix in (".nii.gz", ".ome.zarr"):
+        if name[-len(suffix) :].lower() == suffix:
+            return name[: -len(suffix)], name[-len(suffix) :]
+    return os.path.splitext(name)
+
+
+def is_zarr(path: str | os.PathLike[str]) -> bool:
+    """Whether a folder is a Zarr array or group, and so one image."""
+    return any(os.path.isfile(os.path.join(path, name)) for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def has_sidecar(path: str) -> bool:
+    """Whether one of the files lies beside an image in which GDAL looks for its place or its mask."""
+    stem, suffix = os.path.splitext(path)
+    worlds = (f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld", ".tab", ".rpb", "_rpc.txt")
+    names = [stem + case(world) for world in worlds for case in (str.lower, str.upper)]
+    return any(os.access(name, os.F_OK) for name in (f"{path}.aux.xml", f"{path}.msk", *names))
 
 
 def walk_folders(
@@ -65,7 +96,7 @@ def walk_folders(
 
 
 def _list_folder(folder: Path) -> tuple[list[str], list[str]]:
-    """The sorted names of the files in a folder, and of its subfolders."""
+    """The sorted names of the files in a folder, and of its subfolders. A Zarr counts as a file."""
     names, children = [], []
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -73,7 +104,7 @@ def _list_folder(folder: Path) -> tuple[list[str], list[str]]:
                 continue
             # A broken link is listed, so that it is named as a failure. A pipe would block its reader.
             broken = entry.is_symlink() and not os.path.exists(entry)
-            if broken or entry.is_file():
+            if broken or entry.is_file() or entry.name.lower().endswith(".zarr"):
                 names.append(entry.name)
             elif entry.is_dir():
                 children.append(entry.name)

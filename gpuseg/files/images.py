@@ -1,213 +1,258 @@
 """Reading a file as the picture that it shows."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuseg.backends import resolve
-from gpuseg.files.formats import open_raster
-from gpuseg.files.header import Header, check_decoding
-from gpuseg.files.raster import PathLike, Raster, blaming
+from gpuseg.core.box import Box
+from gpuseg.core.source import Source
+from gpuseg.files.errors import PathLike, Refusal, blaming
+from gpuseg.files.formats import open_samples
+from gpuseg.files.grid import Reading
+from gpuseg.files.samples import Samples, holds
 
-_BAND_PIXELS = 1 << 22
-_EXTREME = 3.4e38  # Files often name a float type's last value in too few digits, as in -3.40282e+38.
+_SURVEY_BYTES = 1 << 24
 
 
-def read_image(path: PathLike, *, threads: int | None = None) -> np.ndarray:
+def read_image(
+    path: PathLike,
+    *,
+    axes: str | None = None,
+    series: int | str | None = None,
+    level: int | None = None,
+    bands: str | Sequence[int] | None = None,
+    nodata: float | None = None,
+    threads: int | None = None,
+) -> np.ndarray:
     """Read an image file as the array that the commands work on.
 
     Parameters
     ----------
     path : str or path
-        A PNG, JPEG, TIFF, BMP, WebP, GIF, PNM or ``.npy`` file.
+        A picture, a TIFF, a map that GDAL reads, a ``.npy``, HDF5, NIfTI or MRC file, a Zarr, or a folder of
+        slices.
+    axes : str, optional
+        The stored axes, such as ``"ZYX"`` or ``"CYX"``, if the file does not name them or names them wrongly.
+    series : int or str, optional
+        Which image of a file with several, by name or counted from 0.
+    level : int, optional
+        Which level of a pyramid; 0 is the full size.
+    bands : sequence of int or str, optional
+        The channels to read, counted from 1, as a list or as in ``"1,2,4-9"``. By default, all that have data.
+    nodata : float, optional
+        The value that marks no data, in place of the file's.
     threads : int, optional
-        Threads for a large TIFF or ``.npy`` file; by default, one for each core.
+        Threads for a large file; by default, one for each core.
 
     Returns
     -------
     ndarray
-        ``(H, W)`` or ``(H, W, C)`` in the file's own type, upright as a viewer shows it. A TIFF stack has its
+        ``(H, W)`` or ``(H, W, C)`` in the file's own type, upright as a viewer shows it. A stack has its
         planes in front, such as ``(T, Z, H, W, C)``. Palette, CMYK and 1-bit files become RGB or grey, and
         transparent areas white. A file that declares no-data comes as float, with NaN there.
 
     Raises
     ------
     ValueError
-        If the file is damaged, not an image, or over the limits.
+        If the file is damaged, not an image, over the limits, or can be read in several ways.
+
+    Examples
+    --------
+    >>> import numpy as np, gpuseg, pathlib, tempfile
+    >>> path = pathlib.Path(tempfile.mkdtemp(), "cube.npy")
+    >>> np.save(path, np.zeros((30, 48, 64)))
+    >>> gpuseg.read_image(path, axes="CYX", bands="1,4-6").shape
+    (48, 64, 4)
     """
-    with open_image(path, threads=resolve("cpu", threads).threads) as image:
-        header = image.header
-        if not header.planes:
-            return image.read()
-        with blaming(path):
-            check_decoding(header.n_planes * header.pixels, header.channels * header.dtype.itemsize)
-        stack = np.empty((header.n_planes, *header.shape), header.dtype)
-        for plane in range(header.n_planes):
-            stack[plane] = image.read(plane)
-        return stack.reshape(header.planes + header.shape)
+    reading = Reading(axes, series, level, bands, nodata)  # type: ignore[arg-type]
+    with open_image(path, reading, threads=resolve("cpu", threads).threads) as image:
+        pixels = image.read(image.bounds)
+    return np.require(pixels[..., 0] if image.n_channels == 1 else pixels, requirements=["C", "W"])
 
 
 @contextmanager
-def open_image(path: PathLike, max_pixels: int | None = None, threads: int = 1) -> Iterator["OpenImage"]:
-    """Open an image by its header, refusing planes of over ``max_pixels`` and what exceeds the limits."""
-    with open_raster(path, max_pixels, threads=threads) as raster:
+def open_image(
+    path: PathLike,
+    reading: Reading = Reading(),  # noqa: B008
+    *,
+    n_channels: int | None = None,
+    max_pixels: int | None = None,
+    threads: int = 1,
+) -> Iterator["OpenImage"]:
+    """Open an image by its header, refusing planes of over ``max_pixels`` and what exceeds the limits.
+
+    ``n_channels`` is the number that a model needs. It settles whether a last band is alpha, and the axes of
+    an array that names none.
+    """
+    stored = None if reading.bands else n_channels
+    with open_samples(path, reading, n_channels=stored, max_pixels=max_pixels, threads=threads) as samples:
         with blaming(path):
-            image = OpenImage(path, raster)
+            image = OpenImage(path, samples, reading.bands, stored)
         yield image
 
 
-class OpenImage:
-    """An open image file, whose planes are decoded on demand."""
+class OpenImage(Source):
+    """An open image file, whose boxes are decoded on demand."""
 
-    def __init__(self, path: PathLike, raster: Raster) -> None:
+    bands: tuple[int, ...]
+    """The number of each channel in the file, counted from 1."""
+    left_out: tuple[int, ...] = ()
+    """The bands that have no data anywhere."""
+
+    def __init__(
+        self, path: PathLike, samples: Samples, bands: tuple[int, ...] | None, needed: int | None
+    ) -> None:
         self.path = path
-        self._raster = raster
-        stored = raster.header
-        self._table = _colour_table(raster)
-        self._full = 1.0 if stored.dtype.kind == "f" else (1 << raster.bits) - 1
-        self._alpha = (
-            "straight" if self._table is not None and self._table.shape[1] in (2, 4) else raster.alpha
-        )
-        self._see_through: bool | None = None
-        if self._alpha == "doubtful":
-            self._survey_alpha()
+        self.grid = samples.grid
+        self.files = samples.files
+        self.shape = samples.shape
+        self.axes = samples.axes
+        self.spacing = samples.spacing
+        self.chunks = samples.chunks
+        self._samples = samples
+        self._table = _colour_table(samples)
+        self._full = 1.0 if samples.dtype.kind == "f" else (1 << samples.bits) - 1
+
+        count = samples.n_channels if self._table is None else self._table.shape[1]
+        count -= samples.model == "cmyk"
+        self._alpha = self._settle_alpha(count, bands, needed)
+        count -= self._alpha is not None
+        if bands and max(bands) > count:
+            raise Refusal(f"the image has no band {max(bands)}; pass --bands (bands=) from 1 to {count}")
+        if not bands and count not in (1, needed) and self._table is None:
+            self.left_out = self._empty_bands(count)
+        self.bands = bands or tuple(band for band in range(1, count + 1) if band not in self.left_out)
+        self._chosen = None if self.bands == tuple(range(1, count + 1)) else [band - 1 for band in self.bands]
+        self._count = count
+        self.n_channels = len(self.bands)
+
         # In a map, as opposed to a picture, transparency means that nothing was measured.
-        self._holes = bool(stored.calibration.geotags and self._alpha and self._is_see_through())
-        channels = stored.channels if self._table is None else self._table.shape[1]
-        channels -= (self._alpha is not None) + (raster.model == "cmyk")
-        plain = np.dtype(np.uint8) if stored.dtype == bool else stored.dtype
-        has_nodata = self._holes or raster.nodata is not None
-        dtype = np.result_type(plain, np.float32) if has_nodata else plain
-        self.header: Header = replace(stored, channels=channels, dtype=dtype)
+        self._is_map = self.grid.georeference is not None
+        has_holes = self._is_map and self._alpha is not None and 0 in self._alpha_survey[0]
+        plain = np.dtype(np.uint8) if samples.dtype == bool or self._table is not None else samples.dtype
+        has_nodata = has_holes or samples.masked or samples.nodata is not None
+        self._has_holes = has_holes
+        self.dtype = np.result_type(plain, np.float32) if has_nodata else plain
+        if self.dtype.itemsize > 8:  # Neither CuPy nor Numba has long doubles.
+            self.dtype = np.dtype(np.float64)
 
-    def read(self, plane: int = 0) -> np.ndarray:
-        """One plane, ``(H, W)`` or ``(H, W, C)``. Planes are counted in C order."""
-        return self.window(plane, slice(0, self.header.height), slice(0, self.header.width))
-
-    def lazy(self, plane: int = 0) -> "LazyPlane":
-        """One plane that is decoded as it is sliced, for as long as the file is open."""
-        return LazyPlane(self, plane)
-
-    def window(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
-        """Part of a plane. Both slices have both ends, within the image."""
-        if not 0 <= plane < self.header.n_planes:
-            raise IndexError(f"plane is {plane}, but {self.path} has planes 0 to {self.header.n_planes - 1}")
+    def read(self, box: Box) -> np.ndarray:
         with blaming(self.path):
-            picture = self._develop(self._raster.window(plane, rows, columns))
-        return picture[:, :, 0] if self.header.channels == 1 else picture
+            stored = self._samples.read(box)
+            picture, alpha = self._develop(stored)
+            measured = [0] if self._table is not None else self._chosen or range(self._count)
+            missing = self._samples.missing(box, stored, measured)
+        if self._chosen is not None:
+            picture = picture[..., self._chosen]
+        if self._has_holes:
+            clear = alpha[..., 0] == 0
+            missing = clear if missing is None else clear | missing
+        if missing is None:
+            return np.ascontiguousarray(picture, self.dtype)
+        picture = np.array(picture, self.dtype, order="C")
+        picture[missing] = np.nan
+        return picture
 
-    def _develop(self, samples: np.ndarray) -> np.ndarray:
-        """Stored samples as grey, RGB or measured channels."""
-        raster, picture = self._raster, self._expand(samples)
-        missing = (
-            None
-            if raster.nodata is None
-            else nodata_pixels(samples[:, :, : self.header.channels], raster.nodata)
-        )
+    def _develop(self, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Stored samples as grey, RGB or measured channels, and the last channel, which may be alpha."""
+        picture = self._expand(stored)
+        alpha = picture[..., -1:]
         if self._alpha:
-            picture, alpha = picture[:, :, :-1], picture[:, :, -1:]
-        if raster.model == "inverted" and picture.dtype.kind in "bu":
+            picture = picture[..., :-1]
+        if self._samples.model == "inverted" and picture.dtype.kind in "bu":
             picture = ~picture if picture.dtype == bool else self._full - picture
-        elif raster.model == "cmyk":
+        elif self._samples.model == "cmyk":
             light = self._full - picture.astype(np.float32)
-            picture = _rounded(light[:, :, :3] * light[:, :, 3:] / self._full, picture.dtype)
+            picture = _rounded(light[..., :3] * light[..., 3:] / self._full, picture.dtype)
         if picture.dtype == bool:
             picture = picture * np.uint8(255)
-        if self._holes:
-            missing = (alpha[:, :, 0] == 0) | (False if missing is None else missing)
-        elif self._alpha and self._is_see_through(alpha):
+        if self._alpha and not self._is_map and len(self._alpha_survey[0]) > 1:
             opacity = alpha / np.float32(self._full)
             colour = picture if self._alpha == "premultiplied" else picture * opacity
             picture = _rounded(np.minimum(colour + self._full * (1 - opacity), self._full), picture.dtype)
-        picture = np.ascontiguousarray(picture, self.header.dtype)
-        if missing is not None:
-            picture[missing] = np.nan
-        return picture
+        return picture, alpha
 
-    def _expand(self, samples: np.ndarray) -> np.ndarray:
-        return samples if self._table is None else self._table.take(samples[:, :, 0], axis=0)
+    def _expand(self, stored: np.ndarray) -> np.ndarray:
+        return stored if self._table is None else self._table.take(stored[..., 0], axis=0, mode="clip")
 
-    def _is_see_through(self, alpha: np.ndarray | None = None) -> bool:
-        """Whether alpha varies over the file. ``alpha`` saves decoding again if it is all there is."""
-        if self._see_through is None:
-            stored = self._raster.header
-            if alpha is not None and alpha.size == stored.pixels * stored.n_planes:
-                self._see_through = bool(alpha.min() != alpha.max())
-            else:
-                self._survey_alpha()
-        return bool(self._see_through)
+    def _pieces(self) -> Iterator[np.ndarray]:
+        """All the stored samples, a piece at a time."""
+        size = _SURVEY_BYTES // (self._samples.n_channels * self._samples.dtype.itemsize)
+        return map(self._samples.read, self.bounds.split(max(size, 1), self.shape))
 
-    def _survey_alpha(self) -> None:
-        """Settle whether the last channel is constant, is transparency, or is a measured band after all."""
-        stored = self._raster.header
-        step = max(1, _BAND_PIXELS // stored.width)
-        ends, extreme = set(), 0
-        for plane in range(stored.n_planes):
-            for top in range(0, stored.height, step):
-                band = self._raster.window(plane, slice(top, min(top + step, stored.height)))
-                alpha = self._expand(band)[:, :, -1]
-                ends |= {alpha.min(), alpha.max()}
-                extreme += int(np.count_nonzero((alpha == 0) | (alpha == self._full)))
-        self._see_through = len(ends) > 1
-        if self._alpha == "doubtful":
-            opaque_or_clear = max(ends) == self._full and extreme >= 0.75 * stored.pixels * stored.n_planes
-            self._alpha = "straight" if opaque_or_clear or not self._see_through else None
+    def _settle_alpha(self, count: int, bands: tuple[int, ...] | None, needed: int | None) -> str | None:
+        """What kind of alpha the last of ``count`` channels is, if it is no measured band."""
+        alpha = self._samples.alpha
+        if self._table is not None:
+            return "straight" if count in (2, 4) else None
+        if bands and count in bands:
+            return None
+        if alpha != "doubtful":
+            return alpha
+        if needed in (count, count - 1):
+            return None if needed == count else "straight"
+        ends, share = self._alpha_survey
+        return "straight" if len(ends) == 1 or (max(ends) in (255, self._full) and share >= 0.75) else None
 
+    @functools.cached_property
+    def _alpha_survey(self) -> tuple[set[float], float]:
+        """The extremes of the last channel in each piece, and the share of it that is opaque or clear."""
+        ends = set()
+        n_extreme: Any = 0
+        for piece in self._pieces():
+            alpha = self._expand(piece)[..., -1]
+            low, high = alpha.min().item(), alpha.max().item()
+            ends |= {low, high}
+            opaque = high if high in (255, self._full) else self._full
+            is_constant = low == high and high in (0, opaque)
+            n_extreme += alpha.size if is_constant else np.count_nonzero((alpha == 0) | (alpha == opaque))
+        return ends, n_extreme / self.grid.size
 
-class LazyPlane:
-    """One plane of an open image, with the ``shape``, ``dtype`` and 2-D slicing of an array."""
+    def _empty_bands(self, count: int) -> tuple[int, ...]:
+        """Those of the first ``count`` bands that have no data anywhere, if others have some."""
+        samples = self._samples
+        is_colour = count == 3 and samples.dtype == np.uint8  # Pure red has no blue, and has data.
+        if is_colour or (samples.nodata is None and samples.dtype.kind != "f"):
+            return ()
+        seen = np.zeros(count, bool)
 
-    def __init__(self, image: OpenImage, plane: int) -> None:
-        self._image, self._plane = image, plane
-        self.shape = image.header.shape
-        self.dtype = image.header.dtype
-        self.ndim = len(self.shape)
+        def sees_all(piece: np.ndarray) -> bool:
+            values = piece.reshape(-1, samples.n_channels)[:, :count]
+            blank = (
+                np.isnan(values)
+                if samples.nodata is None
+                else np.isnan(values) | holds(values, samples.nodata)
+            )
+            np.logical_or(seen, ~blank.all(axis=0), out=seen)
+            return bool(seen.all())
 
-    def __getitem__(self, key: Any) -> np.ndarray:
-        key = key if isinstance(key, tuple) else (key,)
-        rows, columns, *rest = (*key, slice(None)) if len(key) == 1 else key
-        if not (isinstance(rows, slice) and isinstance(columns, slice)):
-            raise TypeError(f"the index is {key!r}; pass a slice of rows and a slice of columns")
-        ys, xs = range(self.shape[0])[rows], range(self.shape[1])[columns]
-        if ys and xs and ys.step == xs.step == 1:
-            return self._image.window(self._plane, _extent(ys), _extent(xs))[:, :, *rest]
-        # Strided slices are read in bands, so that a sample of a huge image stays small.
-        sample = np.empty((len(ys), len(xs), *self.shape[2:]), self.dtype)
-        count = max(1, _BAND_PIXELS // (self.shape[1] * abs(ys.step)))
-        for i in range(0, len(ys) if xs else 0, count):
-            band = self._image.window(self._plane, _extent(ys[i : i + count]), _extent(xs))
-            sample[i : i + count] = band[:: ys.step, :: xs.step]
-        return sample[:, :, *rest]
-
-
-def nodata_pixels(samples: np.ndarray, nodata: float) -> np.ndarray:
-    """Where every band holds the no-data value: in pure red, two bands are 0 and the pixel is valid."""
-    if abs(nodata) > _EXTREME:
-        same = np.abs(samples) > np.float32(_EXTREME)
-    else:
-        with np.errstate(over="ignore"):
-            same = samples == (samples.dtype.type(nodata) if samples.dtype.kind == "f" else nodata)
-    # A negative marker is no measurement, so one band that holds it spoils the pixel.
-    return same.any(axis=2) if nodata < 0 else same.all(axis=2)
-
-
-def _extent(indices: range) -> slice:
-    return slice(min(indices[0], indices[-1]), max(indices[0], indices[-1]) + 1)
+        centre = tuple(length // 2 for length in self.shape)
+        if sees_all(samples.read(Box(centre, tuple(at + 1 for at in centre)))) or any(
+            map(sees_all, self._pieces())
+        ):
+            return ()
+        return tuple((np.flatnonzero(~seen) + 1).tolist()) if seen.any() else ()
 
 
 def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (values if dtype.kind == "f" else np.rint(values)).astype(dtype)
 
 
-def _colour_table(raster: Raster) -> np.ndarray | None:
+def _colour_table(samples: Samples) -> np.ndarray | None:
     """What each palette index shows, or None if the samples are intensities themselves."""
-    table = raster.palette
+    table = samples.palette
     if table is None:
         return None
-    steps = np.abs(np.diff(table[:, :3].astype(int), axis=0)).max(axis=1)
-    if raster.header.streams and steps.max() <= 24 and np.count_nonzero(steps) > 127:
-        return None  # A TIFF whose palette is one smooth ramp holds intensities.
+    if samples.grid.container != "picture":
+        colours = table[:, :3].astype(int)
+        steps = np.abs(np.diff(colours, axis=0)).max(axis=1)
+        is_smooth = steps.max() <= 24 and np.count_nonzero(steps) > 127
+        # Electron microscopes give some entries of a grey ramp to the colours of their annotations.
+        is_grey = (colours == np.arange(len(colours))[:, None]).all(axis=1).mean() > 0.75
+        if is_smooth or is_grey:
+            return None
     return table[:, 2:] if (table[:, :2] == table[:, 2:3]).all() else table

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.files.formats import open_raster
-from gpuseg.files.header import Header, Refusal, check_decoding
-from gpuseg.files.images import nodata_pixels
+from gpuseg.files.errors import PathLike, Refusal, blaming, check_decoding
+from gpuseg.files.formats import open_samples
+from gpuseg.files.grid import Grid
 from gpuseg.files.legend import GREY, all_grey, distinct, label_colours, pack, translate
-from gpuseg.files.raster import PathLike, Raster, blaming
-from gpuseg.files.stamps import NOTE_FORMAT, read_note
+from gpuseg.files.note import NOTE_FORMAT
+from gpuseg.files.samples import Samples
+from gpuseg.files.stamps import read_note
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class LabelFile:
     """A label file, and how it held its values."""
 
     values: np.ndarray
-    """``header.planes + (H, W)`` integers: numbers, or packed colours if ``colours``."""
-    header: Header
+    """``grid.shape`` integers: numbers, or packed colours if ``colours``."""
+    grid: Grid
     valid: np.ndarray | None = None
     """False where the file has no data; None if that is nowhere."""
     colours: bool = False
@@ -42,7 +43,7 @@ class LabelFile:
     @property
     def maps(self) -> list[np.ndarray]:
         """Each (H, W) map of the file."""
-        return list(self.values.reshape(-1, self.header.height, self.header.width))
+        return list(self.values.reshape(-1, *self.grid.shape[-2:]))
 
 
 def read_labels(path: PathLike) -> np.ndarray:
@@ -105,9 +106,9 @@ def decode_labels(path: PathLike) -> LabelFile:
 
         with blaming(path):
             maps = _whole_numbers(read_segmentations(path))
-        header = Header(maps.shape[1], maps.shape[2], planes=(len(maps),), plane_axes="I")
+        header = Grid(maps.shape, "IYX")
         return LabelFile(maps, header, regions=True, alternatives=True)
-    with open_raster(path, labels=True) as raster, blaming(path):
+    with open_samples(path, labels=True) as raster, blaming(path):
         note = read_note(path)
         if note is None:
             return _in_greys(_decode(raster))
@@ -124,28 +125,30 @@ def _in_greys(file: LabelFile) -> LabelFile:
     return file
 
 
-def _decode(raster: Raster) -> LabelFile:
+def _decode(raster: Samples) -> LabelFile:
     """The numbers or the packed colours of a file, with -1 for no data."""
-    header = raster.header
+    header = raster.grid
     if raster.lossy:
         raise Refusal(
             f"the mask was saved as {raster.lossy}, whose compression smears each class into many values; "
             "export it again from its source as PNG or TIFF"
         )
-    bands = header.channels - (raster.alpha is not None)
+    bands = raster.n_channels - (raster.alpha is not None)
     if bands not in (1, 3) or raster.model == "cmyk":
-        raise Refusal(f"the mask has {header.channels} channels; save one value or one RGB colour per pixel")
+        raise Refusal(
+            f"the mask has {raster.n_channels} channels; save one value or one RGB colour per pixel"
+        )
     samples = _samples(raster)
     missing = np.zeros(samples.shape[:2], bool)
     if raster.alpha:
         samples, missing = samples[:, :, :-1], _unpainted(samples)
-    if raster.nodata is not None:
-        missing |= nodata_pixels(samples, raster.nodata)
+    if (marked := raster.missing(raster.bounds, samples.reshape(*header.shape, -1))) is not None:
+        missing |= marked.reshape(missing.shape)
     if samples.dtype.kind == "f":
         missing |= ~np.isfinite(samples).all(axis=2)
         samples = np.where(missing[:, :, None], 0, samples)
 
-    shape = (*header.planes, header.height, header.width)
+    shape = header.shape
     colours = raster.palette is not None or (bands == 3 and not _equal_bands(samples, missing))
     canvas = 255 * GREY if colours else 0
     if raster.palette is not None:
@@ -159,7 +162,7 @@ def _decode(raster: Raster) -> LabelFile:
     valid = ~missing.reshape(shape) if missing.any() else None
     if valid is not None:
         values[~valid] = -1
-    file = LabelFile(values, header, valid, colours, canvas=canvas, bilevel=header.dtype == bool)
+    file = LabelFile(values, header, valid, colours, canvas=canvas, bilevel=raster.dtype == bool)
     if raster.palette is None:
         return file
     return replace(file, indices=indices, palette=palette, palette_id=hash(table.tobytes()))
@@ -178,12 +181,10 @@ def _unpainted(layer: np.ndarray) -> np.ndarray:
     return clear | (alpha < maximum_filter(alpha.astype(np.float32), 5) / 2)
 
 
-def _samples(raster: Raster) -> np.ndarray:
+def _samples(raster: Samples) -> np.ndarray:
     """(planes * H, W, C): all planes, one below the other."""
-    header = raster.header
-    check_decoding(header.n_planes * header.pixels, 4)
-    planes = [raster.window(plane) for plane in range(header.n_planes)]
-    return planes[0] if len(planes) == 1 else np.concatenate(planes)
+    check_decoding(raster.grid.size, 4)
+    return raster.read(raster.bounds).reshape(-1, raster.shape[-1], raster.n_channels)
 
 
 def _equal_bands(samples: np.ndarray, missing: np.ndarray) -> bool:
@@ -217,15 +218,15 @@ def _whole_numbers(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)
 
 
-def _as_written(raster: Raster, note: dict[str, Any]) -> LabelFile:
+def _as_written(raster: Samples, note: dict[str, Any]) -> LabelFile:
     """Undo ``label_codes``. An editor may have changed the palette or the mode and kept the note."""
     if note["gpuseg"] > NOTE_FORMAT:
         raise Refusal("the file was written by a newer gpuseg; upgrade to read it")
-    header, form, regions = raster.header, note["form"], note["regions"]
+    header, form, regions = raster.grid, note["form"], note["regions"]
     blank = 0 if regions else -1
     raster.nodata = None  # The note says it, and -1 may be an id.
     if form == "palette" and raster.palette is not None and (pack(raster.palette) == label_colours()).all():
-        values = _samples(raster).astype(np.int32).reshape(*header.planes, header.height, header.width)
+        values = _samples(raster).astype(np.int32).reshape(header.shape)
     else:
         file = _decode(raster)
         values = file.values

@@ -11,9 +11,9 @@ import numpy as np
 
 from gpuseg.backends.threads import thread_map
 from gpuseg.files.blending import blended_values
+from gpuseg.files.errors import PathLike
 from gpuseg.files.labels import LabelFile, by_index, decode_labels, shared_colour
 from gpuseg.files.legend import GREY, Legend, all_grey, distinct, translate
-from gpuseg.files.raster import PathLike
 
 
 class Ignored(NamedTuple):
@@ -143,7 +143,7 @@ class MaskSet:
             values = distinct(file.values)
             for plane in [] if file.regions else file.maps:
                 if count := blended_values(
-                    plane, distinct(plane) if file.header.planes else values, file.colours
+                    plane, distinct(plane) if file.grid.ndim > 2 else values, file.colours
                 ):
                     raise ValueError(
                         f"{path}: {count:,} of the mask's {len(values):,} values are blends along edges, "

@@ -1,10 +1,12 @@
 """A picture of labels over their image."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gpuseg.core.box import Box
+from gpuseg.core.source import Source, as_source
 from gpuseg.files.legend import Legend, label_colours, translate, unpack
 
 _SAMPLE_SIDE = 512
@@ -18,12 +20,21 @@ class Limits(NamedTuple):
     high: float
 
 
-def display_limits(image: Any) -> Limits:
-    """The full range for uint8, and else all but the extreme 0.5% at each end of a regular sample."""
+def display_limits(image: Source) -> Limits:
+    """The full range for uint8, and else all but the extreme 0.5% at each end of a regular sample of a plane."""
     if image.dtype == np.uint8:
         return Limits(0, 255)
-    step_y, step_x = (math.ceil(length / _SAMPLE_SIDE) for length in image.shape[:2])
-    sample = _shown_channels(np.asarray(image[::step_y, ::step_x])).astype(np.float64)
+    step_y, step_x = (math.ceil(length / _SAMPLE_SIDE) for length in image.shape[-2:])
+    middle = tuple(length // 2 for length in image.shape[:-2])
+    plane = Box((*middle, 0, 0), (*(at + 1 for at in middle), *image.shape[-2:]))
+    tall = max(1, _BAND_PIXELS // (image.shape[-1] * step_y)) * step_y
+    rows = []
+    for band in plane.grid((*plane.shape[:-2], tall, image.shape[-1])):
+        if tall == step_y:  # Only its first row is wanted.
+            band = Box(band.start, (*band.stop[:-2], band.start[-2] + 1, band.stop[-1]))
+        pixels = image.read(band).reshape(*band.shape[-2:], -1)
+        rows.append(_shown_channels(pixels[::step_y, ::step_x]).astype(np.float64))
+    sample = np.concatenate(rows)
     finite = sample[np.isfinite(sample)]
     if not finite.size:
         return Limits(0, 1)
@@ -35,7 +46,7 @@ def draw_overlay(
     image: np.ndarray, labels: np.ndarray, legend: Legend | None = None, limits: Limits | None = None
 ) -> np.ndarray:
     """``image`` as (H, W, 3) uint8, with each region or class tinted and outlined in its colour."""
-    low, high = limits or display_limits(image)
+    low, high = limits or display_limits(as_source(image, -1))
     outline = np.zeros(labels.shape, bool)
     for edge, values in ((outline, labels), (outline.T, labels.T)):
         differs = values[1:] != values[:-1]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Hashable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from gpuseg.files.errors import PathLike
 from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, JPEG_SUFFIXES, LABEL_SUFFIXES, find_files
-from gpuseg.files.raster import PathLike
 from gpuseg.files.stamps import read_kind
 
 VECTOR_SUFFIXES = frozenset({".geojson", ".gpkg", ".shp"})

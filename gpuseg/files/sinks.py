@@ -1,151 +1,172 @@
-"""Where a writer's samples wait until the file is complete, and the encoders that then write it."""
+"""What the encoders of all formats share, and the one for PNG."""
 
 import tempfile
+import threading
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from gpuseg.files.header import CENTIMETRE, GDAL_NODATA, INCH, Header
+from gpuseg.core.box import Box
+from gpuseg.files.embedding import PNG_KEYWORD, record_size, sealed
+from gpuseg.files.errors import MAX_PIXELS
+from gpuseg.files.grid import CENTIMETRE, INCH, Grid
 from gpuseg.files.legend import unpack
-from gpuseg.files.stamps import PNG_KEYWORD, TIFF_TAG
+from gpuseg.files.note import Note
 
-_STRIP_BYTES = 1 << 18
+_STRIP_PIXELS = 1 << 18
 _SPOOL_BYTES = 1 << 24
-_CLASSIC_TIFF_BYTES = 2**32 - 2**26
+
+
+class Target(NamedTuple):
+    """What is known of an output before its first sample."""
+
+    path: Path
+    temporary: Path
+    kind: str
+    grid: Grid
+    chunks: tuple[int, ...]
+    """For the formats that can store any."""
+    channels: tuple[int, ...]
+    """The length of the last axis, if there is one."""
+    dtype: np.dtype
+    """For a format that must know at once. Region ids may turn out to fit a narrower type."""
 
 
 class Meaning(NamedTuple):
-    """What a file says about its samples."""
+    """What is known once all samples have come."""
 
-    note: str
+    note: Note
     dtype: np.dtype
     palette: np.ndarray | None = None
     nodata: float | None = None
-    rgb: bool = True
-    """Whether three channels are colours."""
 
 
-class PngSink:
-    """One plane, gathered in memory."""
+class Sink(ABC):
+    """Takes each chunk of an output once, in any order and from any thread, and makes the temporary file."""
 
-    def __init__(self, header: Header) -> None:
-        self._header = header
-        self._samples: Any = None
+    chunks: tuple[int, ...]
+    is_shared = False
+    """Whether it takes several chunks at once, and a copy in another process writes to the same place."""
 
-    def add(self, samples: np.ndarray, top: int, left: int) -> None:
-        size = (self._header.height, self._header.width)
-        if samples.shape[:2] == size:
-            self._samples = samples.copy()
-            return
-        if self._samples is None:
-            self._samples = np.empty(size + samples.shape[2:], samples.dtype)
-        self._samples = self._samples.astype(np.result_type(self._samples, samples), copy=False)
-        self._samples[top : top + samples.shape[0], left : left + samples.shape[1]] = samples
+    def __init__(self, target: Target) -> None:
+        self.target = target
 
-    def write(self, path: Path, meaning: Meaning) -> None:
-        from PIL import Image, PngImagePlugin
+    @abstractmethod
+    def put(self, chunk: Box, samples: np.ndarray) -> None: ...
 
-        picture = Image.fromarray(self._samples)
-        if meaning.palette is not None:
-            picture.putpalette(unpack(meaning.palette).tobytes())
-        text = PngImagePlugin.PngInfo()
-        text.add_text(PNG_KEYWORD, meaning.note)
-        options: dict[str, Any] = {"pnginfo": text, "compress_level": 1, "compress_type": zlib.Z_RLE}
-        calibration = self._header.calibration
-        if calibration.resolution and calibration.unit in (INCH, CENTIMETRE):
-            dpi = [value * (1 if calibration.unit == INCH else 2.54) for value in calibration.resolution]
-            options["dpi"] = dpi if max(dpi) < 1e8 else None  # PNG holds 32 bits of pixels per metre.
-        with open(path, "wb") as file:
-            picture.save(file, "PNG", **options)
+    @abstractmethod
+    def finish(self, meaning: Meaning) -> None: ...
 
-    def close(self) -> None:
-        self._samples = None
+    def close(self) -> None:  # noqa: B027
+        """Release what it holds."""
 
 
-class TiffSink:
-    """Compressed strips or tiles, spooled beside the file, since its type is known only at the end."""
+class SpooledSink(Sink):
+    """Keeps compressed chunks beside the file, since their order and their type are settled only at the end."""
 
-    def __init__(self, header: Header, folder: Path, tile: int | None) -> None:
-        self._header, self._tile = header, tile
-        self._rows = max(1, _STRIP_BYTES // header.width)
-        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(folder))  # noqa: SIM115
-        self._segments: list[tuple[int, np.dtype]] = []
-        self._channels: tuple[int, ...] = ()
+    def __init__(self, target: Target, chunks: tuple[int, ...] | None = None, padded: bool = False) -> None:
+        super().__init__(target)
+        *planes, height, width = target.grid.shape
+        self.chunks = chunks or (*(1 for _ in planes), min(height, max(1, _STRIP_PIXELS // width)), width)
+        self._padded = padded
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(target.path.parent))  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._places: dict[tuple[int, ...], tuple[int, int, np.dtype]] = {}
 
-    def add(self, samples: np.ndarray, top: int, left: int) -> None:
-        self._channels = samples.shape[2:]
-        if self._tile is None:
-            pieces = [samples[row : row + self._rows] for row in range(0, len(samples), self._rows)]
-        else:
-            pieces = [np.zeros((self._tile, self._tile, *self._channels), samples.dtype)]
-            pieces[0][: samples.shape[0], : samples.shape[1]] = samples
-        for piece in pieces:
-            self._segments.append((self._spool.write(_deflate(piece)), piece.dtype))
-
-    def write(self, path: Path, meaning: Meaning) -> None:
-        import tifffile
-
-        header, calibration = self._header, self._header.calibration
-        shape = (*header.planes, header.height, header.width, *self._channels)
-        tags = [(TIFF_TAG, 2, 0, meaning.note), *calibration.geotags]
-        if meaning.nodata is not None:
-            tags.append((GDAL_NODATA, 2, 0, str(meaning.nodata)))
-        rgb = meaning.rgb and self._channels == (3,)
-        options: dict[str, Any] = {"photometric": "rgb" if rgb else "minisblack"}
-        if meaning.palette is not None:
-            options = {"photometric": "palette", "colormap": unpack(meaning.palette).T * np.uint16(257)}
-        if self._channels:
-            options["planarconfig"] = "contig"
-        if calibration.resolution:
-            options |= {"resolution": calibration.resolution, "resolutionunit": calibration.unit}
-        options |= {"tile": (self._tile, self._tile)} if self._tile else {"rowsperstrip": self._rows}
-        options |= self._description(shape, plain=rgb or not self._channels)
-        grown = sum(length * meaning.dtype.itemsize // kind.itemsize + 64 for length, kind in self._segments)
-        with tifffile.TiffWriter(
-            path, bigtiff=grown > _CLASSIC_TIFF_BYTES, ome=options.pop("ome", False)
-        ) as tiff:
-            tiff.write(
-                self._replay(meaning.dtype),
-                shape=shape,
-                dtype=meaning.dtype,
-                compression="zlib",
-                software="gpuseg",
-                extratags=[(*tag, True) for tag in tags],
-                **options,
-            )
+    def put(self, chunk: Box, samples: np.ndarray) -> None:
+        if self._padded and chunk.shape != self.chunks:
+            whole = np.zeros(self.chunks + samples.shape[chunk.ndim :], samples.dtype)
+            whole[Box.whole(chunk.shape).slices] = samples
+            samples = whole
+        for key, piece in self._pieces(chunk, samples):
+            data = _deflate(piece)
+            with self._lock:
+                self._places[key] = (self._spool.tell(), self._spool.write(data), piece.dtype)
 
     def close(self) -> None:
         self._spool.close()
 
-    def _description(self, shape: tuple[int, ...], plain: bool) -> dict[str, Any]:
-        """The axes and the pixel size, in the input's own convention where that can hold them."""
-        import tifffile
+    def _pieces(self, chunk: Box, samples: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+        """The parts of a chunk that the file stores apart, each with a key that sorts as they are stored."""
+        yield chunk.start, samples
 
-        header, calibration = self._header, self._header.calibration
-        planes = header.plane_axes
-        axes = planes + "YX" + "S" * len(self._channels)
-        if calibration.ome is not None:
-            # OME calls every kind of plane Z or T.
-            named = axes if set(planes) <= set("TZ") else "TZ"[-len(planes) :] + axes[len(planes) :]
-            if len(named) == len(shape):
-                return {"ome": True, "metadata": {"axes": named, **calibration.ome}}
-        if calibration.imagej is not None and plain and planes in ("", "Z", "T", "TZ", "I"):
-            text = tifffile.imagej_description(shape, axes.replace("I", "Z"), **calibration.imagej)
-            return {"metadata": None, "description": text.encode()}
-        return {"metadata": {"axes": axes, **(calibration.imagej or calibration.ome or {})}}
+    def _n_bytes(self, dtype: np.dtype) -> int:
+        """At most about this much is stored."""
+        return sum(length * dtype.itemsize // kind.itemsize + 64 for _, length, kind in self._places.values())
 
-    def _replay(self, dtype: np.dtype) -> Iterator[bytes]:
-        self._spool.seek(0)
-        for length, kind in self._segments:
+    def _replay(self, dtype: np.dtype, compressed: bool) -> Iterator[tuple[tuple[int, ...], bytes]]:
+        """The key and the bytes of each piece as ``dtype``, in order."""
+        for key, (offset, length, kind) in sorted(self._places.items()):
+            self._spool.seek(offset)
             data = self._spool.read(length)
-            yield (
-                data if kind == dtype else _deflate(np.frombuffer(zlib.decompress(data), kind).astype(dtype))
-            )
+            if kind != dtype or not compressed:
+                samples = np.frombuffer(zlib.decompress(data), kind).astype(dtype, copy=False)
+                data = _deflate(samples) if compressed else samples.tobytes()
+            yield key, data
+
+
+def checksum_of(blocks: Iterator[bytes]) -> int:
+    crc = 0
+    for block in blocks:
+        crc = zlib.crc32(block, crc)
+    return crc
+
+
+def checksum_of_next(file: BinaryIO, n_bytes: int) -> int:
+    """Raises EOFError if the file ends before them."""
+    end = file.tell() + n_bytes
+    crc = checksum_of(file.read(min(left, _SPOOL_BYTES)) for left in range(n_bytes, 0, -_SPOOL_BYTES))
+    if file.tell() < end:
+        raise EOFError
+    return crc
 
 
 def _deflate(samples: np.ndarray) -> bytes:
     # Floats barely shrink, and trying costs more than computing them.
     return zlib.compress(np.ascontiguousarray(samples).data, 0 if samples.dtype.kind == "f" else 1)
+
+
+class PngSink(Sink):
+    """One plane, which is one chunk."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        if target.grid.ndim > 2 or target.kind == "probabilities":
+            raise ValueError(
+                f"{target.path}: a PNG holds neither a stack nor probabilities; these need a .tif name"
+            )
+        if target.grid.size > MAX_PIXELS:
+            raise ValueError(
+                f"{target.path}: the limit for a PNG is {MAX_PIXELS:,} pixels; save the input as a TIFF"
+            )
+        self.chunks = target.grid.shape
+        self.samples = np.empty(0)
+
+    def put(self, chunk: Box, samples: np.ndarray) -> None:
+        self.samples = samples.copy()
+
+    def finish(self, meaning: Meaning) -> None:
+        from PIL import Image, PngImagePlugin
+
+        picture = Image.fromarray(self.samples)
+        if meaning.palette is not None:
+            picture.putpalette(unpack(meaning.palette).tobytes())
+        text = PngImagePlugin.PngInfo()
+        text.add_text(PNG_KEYWORD, sealed(meaning.note, "bytes"))
+        with open(self.target.temporary, "wb") as file:
+            picture.save(
+                file, "PNG", pnginfo=text, compress_level=1, compress_type=zlib.Z_RLE, dpi=self._dpi()
+            )
+        record_size(self.target.temporary, meaning.note)
+
+    def close(self) -> None:
+        self.samples = np.empty(0)
+
+    def _dpi(self) -> list[float] | None:
+        *counts, unit = self.target.grid.resolution or (0, 0, 0)
+        dpi = [count * (1 if unit == INCH else 2.54) for count in counts]
+        return dpi if unit in (INCH, CENTIMETRE) and max(dpi) < 1e8 else None  # PNG has 32 bits for it.

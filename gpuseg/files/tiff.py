@@ -1,88 +1,99 @@
-"""TIFF in all its kinds, through tifffile: which axes are planes and channels, and what the samples mean."""
+"""TIFF in all its kinds, through tifffile: its axes, and what its samples mean."""
 
 import logging
-import math
-import struct
+import os
+import threading
 from contextlib import suppress
 from typing import Any, BinaryIO
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from gpuseg.files.header import (
-    CHANNEL_AXES,
-    GDAL_NODATA,
-    ORIENTATION,
-    Calibration,
-    Header,
-    Refusal,
-    check_decoding,
-)
-from gpuseg.files.raster import Raster, upright
-from gpuseg.files.stamps import TIFF_TAG
+from gpuseg.files.embedding import TIFF_TAG
+from gpuseg.files.errors import Refusal, check_decoding
+from gpuseg.files.grid import Georeference
+from gpuseg.files.layout import is_sideways, settled_axes
+from gpuseg.files.samples import Request, Samples
 from gpuseg.files.stored import StoredArray
-from gpuseg.files.tiff_segments import SegmentReader
+from gpuseg.files.tiff_scale import scale_of
+from gpuseg.files.tiff_segments import SegmentReader, row_axis
+from gpuseg.files.tiff_series import check_chain, choose_series
 
-_GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
+GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
+GDAL_NODATA = 42113
+_ORIENTATION = 274
 _JPEG = (6, 7, 33007, 34892)
 _VERBATIM = (1, 5, 8, 32773, 32946)  # Other decoders turn YCbCr into RGB.
 _LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
-_IMAGEJ_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "xorigin", "yorigin", "zorigin")
 
 # What tifffile logs about a damaged file is raised here as an error, so it need not be printed as well.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-class TiffRaster(Raster):
-    def __init__(self, file: BinaryIO, threads: int) -> None:
-        self._file, self._threads = file, threads
-        self._tiff = tiff = tifffile.TiffFile(file)
-        _check_chain(tiff)
-        calibration_source = tiff.ome_metadata
-        if tiff.is_ome and any(one.is_multifile or None in list(one) for one in tiff.series):
-            # One file of an OME set stands for its own pages.
-            tiff.close()
-            file.seek(0)
-            self._tiff = tiff = tifffile.TiffFile(file, is_ome=False)
-        self._series = _main_series(tiff)
-        first = self._series[0]
-        page = first.keyframe
-        if first.dtype is None:
-            raise Refusal(f"{page.bitspersample}-bit samples of format {page.sampleformat} are not supported")
-        self._axes = axes = _axes(first)
-        sizes = list(zip(axes, first.shape, strict=True))
-        planes = [(axis, size) for axis, size in sizes if axis not in "YX" + CHANNEL_AXES]
-        self._inner_planes = tuple(size for _, size in planes)
-        if len(self._series) > 1:
-            planes.insert(0, ("I", len(self._series)))
-        channels = math.prod(size for axis, size in sizes if axis in CHANNEL_AXES)
+def open_tiff(request: Request, file: BinaryIO, has_sidecar: bool) -> Samples:
+    """A map goes to GDAL, unless it is a stack of pages, of which GDAL would see the first alone."""
+    tiff: Any = tifffile.TiffFile(file)
+    check_chain(tiff)
+    first = tiff.pages.first
+    has_mask = len(tiff.pages) > 1 and tiff.pages.get(1).is_mask
+    if not (has_sidecar or has_mask or any(code in first.tags for code in GEOTAGS)):
+        return TiffSamples(request, file, tiff)
+    from gpuseg.files.gdal import open_map
 
-        geotags = tuple(_copy(tag) for tag in page.tags if tag.code in _GEOTAGS)
-        self.orientation = 1 if geotags else page.tags.valueof(ORIENTATION, 1)  # GIS programs ignore it.
-        height, width = upright((dict(sizes)["Y"], dict(sizes)["X"]), self.orientation)
-        calibration = Calibration(
-            _resolution(page, self.orientation),
-            int(page.resolutionunit),
-            geotags,
-            _imagej_scale(tiff),
-            _ome_scale(calibration_source),
+    others = map(tiff.pages.get, range(1, len(tiff.pages)))
+    is_stack = not all(page.is_reduced or page.is_mask for page in others)
+    mapped = open_map(Request(request.path) if is_stack else request, "GTiff")
+    if mapped is None:
+        return TiffSamples(request, file, tiff)
+    if not is_stack:
+        tiff.close()
+        return mapped
+    mapped.close()
+    stack = TiffSamples(request, file, tiff, mapped.grid.georeference)
+    stack.files = mapped.files
+    stack.nodata = mapped.nodata
+    return stack
+
+
+class TiffSamples(Samples):
+    def __init__(
+        self, request: Request, file: BinaryIO, tiff: Any, place: Georeference | None = None
+    ) -> None:
+        ome_xml = tiff.ome_metadata
+        self._tiff = tiff = _without_absent_files(tiff, file)
+        self._threads = request.threads
+        chosen = choose_series(tiff, request)
+        self._series = [request.level(one.levels) for one in chosen]
+        series = self._series[0]
+        page = series.keyframe
+        if series.dtype is None or page.dtype is None:
+            raise Refusal(f"{page.bitspersample}-bit samples of format {page.sampleformat} are not supported")
+
+        self._row_axis = row_axis(series)
+        self._stacked = len(chosen) > 1
+        shape = (len(chosen),) * self._stacked + series.shape
+        # The scenes of an OME file are not the slices of a volume.
+        axes = ("R" if tiff.is_ome else "I") * self._stacked + series.axes
+        orientation = 1 if place else page.tags.valueof(_ORIENTATION, 1)  # GIS programs ignore it.
+        super().__init__(
+            request,
+            shape,
+            _axes(shape, axes, request),
+            series.dtype,
+            pinned=axes.endswith("YXS"),
+            orientation=orientation,
+            chunks=self._stored_chunks(shape),
         )
-        dtype = np.dtype(first.dtype).newbyteorder("=")
-        self._paged = _follows_pages(first, axes)
-        self.header = Header(
-            height,
-            width,
-            channels,
-            dtype,
-            tuple(size for _, size in planes),
-            "".join(axis for axis, _ in planes),
-            calibration,
-            streams=self._paged or first.dataoffset is not None,
-        )
+        self.streams = self._row_axis is not None or series.dataoffset is not None
+        if series.is_multifile:
+            others = {member.parent.filehandle.path for one in self._series for member in one}
+            self.files += tuple(sorted(others - {os.path.realpath(request.path), tiff.filehandle.path}))
+        self._calibrate(chosen[0], ome_xml, orientation, place)
         self._interpret(page)
-        self._segments = SegmentReader(tiff.filehandle, self.nodata, threads)
+        self._file = file
+        self._lock = threading.RLock()
+        self._segments = SegmentReader(self._lock, self.nodata or 0, request.threads)
         self._loaded: dict[int, np.ndarray] = {}
 
     def close(self) -> None:
@@ -91,8 +102,36 @@ class TiffRaster(Raster):
         self._segments.clear()
         self._loaded.clear()
 
+    def _stored_chunks(self, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+        series = self._series[0]
+        page = series.keyframe
+        if self._row_axis is None or series.dataoffset is not None:
+            return None
+        segment = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
+        n_leading = self._row_axis + self._stacked
+        return (1,) * n_leading + segment + shape[n_leading + 2 :]
+
+    def _calibrate(
+        self, full: Any, ome_xml: str | None, orientation: int, place: Georeference | None
+    ) -> None:
+        image = self._tiff.series.index(full) if self._tiff.is_ome else 0
+        lengths, fields = scale_of(self._tiff, full.keyframe, ome_xml, image)
+        page = self._series[0].keyframe
+        if self._series[0] is not full:
+            shrinking = {
+                "Y": full.keyframe.imagelength / page.imagelength,
+                "X": full.keyframe.imagewidth / page.imagewidth,
+            }
+            lengths = {axis: (size * shrinking.get(axis, 1), unit) for axis, (size, unit) in lengths.items()}
+            fields = {"container": "tiff"}
+        if is_sideways(orientation):
+            lengths = {{"X": "Y", "Y": "X"}.get(axis, axis): length for axis, length in lengths.items()}
+            x, y, unit = fields.get("resolution") or (1, 1, 1)
+            fields = {"container": "tiff", "resolution": None if lengths else (y, x, unit)}
+        self.describe(lengths, georeference=place, **fields)
+
     def _interpret(self, page: Any) -> None:
-        channels, calibration = self.header.channels, self.header.calibration
+        channels = self.n_channels
         self.bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
         self.lossy = "JPEG" if page.compression in _JPEG else None
         with suppress(ValueError):
@@ -100,7 +139,8 @@ class TiffRaster(Raster):
         if channels != page.samplesperpixel:
             return
         # Microscopy formats hold measurements, and their palettes only say how to display them.
-        measured = (calibration.imagej, calibration.ome) != (None, None) and TIFF_TAG not in page.tags
+        measured = self._tiff.is_imagej or self._tiff.pages.first.is_ome
+        measured = measured and TIFF_TAG not in page.tags
         if page.photometric == PHOTOMETRIC.PALETTE and channels == 1 and self.bits <= 8 and not measured:
             colours = page.colormap.T[:256]
             self.palette = np.zeros((256, 3), np.uint8)
@@ -113,7 +153,7 @@ class TiffRaster(Raster):
             page.photometric == PHOTOMETRIC.YCBCR and page.compression in _VERBATIM
         ):
             raise Refusal(f"the colours are stored as {page.photometric.name}; save the image as RGB")
-        if self.header.dtype.kind in "uf":
+        if self.dtype.kind in "uf":
             # OpenCV writes RGBA without saying what the fourth band is.
             unnamed = not page.extrasamples and (page.photometric, channels) == (PHOTOMETRIC.RGB, 4)
             if page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,):
@@ -121,130 +161,44 @@ class TiffRaster(Raster):
             elif page.extrasamples == (EXTRASAMPLE.UNASSALPHA,) or unnamed:
                 self.alpha = "doubtful"
 
-    def _decode(self, plane: int, rows: slice, columns: slice) -> np.ndarray:
-        which, plane = divmod(plane, math.prod(self._inner_planes))
-        series, axes = self._series[which], self._axes
-        position = iter(np.unravel_index(plane, self._inner_planes))
-        spans = {"Y": rows, "X": columns} | dict.fromkeys(CHANNEL_AXES, slice(None))
-        key = tuple(spans[axis] if axis in spans else int(next(position)) for axis in axes)
-        if series.dataoffset is None and self._paged:
-            # A sheet is one (Y, X, samples) layer of one page.
-            leading = series.shape[: axes.index("Y")]
-            sheets = np.arange(math.prod(leading)).reshape(leading)[key[: len(leading)]]
-            blocks = [self._segments.read(series, int(sheet), rows, columns) for sheet in np.ravel(sheets)]
-            return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=2)
-        kept = [axis for axis in axes if axis in spans]
-        order = sorted(range(len(kept)), key=lambda i: "XY".find(kept[i]), reverse=True)
-        size = (rows.stop - rows.start, columns.stop - columns.start, self.header.channels)
-        return self._read(which, key, order).reshape(size)
+    def _read(self, key: tuple[slice, ...]) -> np.ndarray:
+        if not self._stacked:
+            return self._read_series(0, key)
+        return np.stack([self._read_series(which, key[1:]) for which in range(key[0].start, key[0].stop)])
 
-    def _read(self, which: int, key: tuple[int | slice, ...], order: list[int]) -> np.ndarray:
-        """Part of a series, as ``StoredArray.read``. Pages that do not follow its axes are decoded once."""
-        series, dtype = self._series[which], self.header.dtype
-        with self._segments.lock:
-            if series.dataoffset is not None:
-                stored = dtype.newbyteorder(self._tiff.byteorder)
-                array = StoredArray(self._file, series.dataoffset, series.shape, stored, self._threads)
-                return array.read(key, order)
+    def _read_series(self, which: int, key: tuple[slice, ...]) -> np.ndarray:
+        series = self._series[which]
+        if series.dataoffset is not None and not series.is_multifile:
+            stored = self.dtype.newbyteorder(self._tiff.byteorder)
+            with self._lock:
+                return StoredArray(self._file, series.dataoffset, series.shape, stored, self._threads)[key]
+        if self._row_axis is not None:
+            return self._segments.read(series, self._row_axis, key)
+        with self._lock:  # Pages that do not follow the axes are decoded once.
             if which not in self._loaded:
-                check_decoding(series.size // self.header.channels, self.header.channels * dtype.itemsize)
+                check_decoding(series.size // self.n_channels, self.n_channels * self.dtype.itemsize)
                 self._loaded = {which: series.asarray(maxworkers=self._threads)}
-            return np.array(self._loaded[which][key].transpose(order), dtype, order="C")
+            return self._loaded[which][key]
 
 
-def is_complete(file: BinaryIO) -> bool:
-    """Whether a TIFF has all of its pages and pixels."""
+def _without_absent_files(tiff: Any, file: BinaryIO) -> Any:
+    """A file that was taken out of its OME set stands for its own pages. tifffile would fill in zeros."""
+    gaps = [one for one in tiff.series if None in list(one)] if tiff.is_ome else []
+    if not gaps:
+        return tiff
+    if any(page is not None and page.parent is not tiff for one in gaps for page in one):
+        raise Refusal("some files of its OME set are missing or damaged; put them all in one folder")
+    tiff.close()
     file.seek(0)
-    try:
-        with tifffile.TiffFile(file) as tiff:
-            _check_chain(tiff)
-            ends = (np.add(page.dataoffsets, page.databytecounts).max() for page in tiff.pages)
-            return bool(max(ends) <= tiff.filehandle.size)
-    except (tifffile.TiffFileError, ValueError, struct.error):
-        return False
+    return tifffile.TiffFile(file, is_ome=False)
 
 
-def _check_chain(tiff: Any) -> None:
-    """Refuse a stack whose last pages are missing, which tifffile reads as a shorter one."""
-    if not len(tiff.pages):
-        raise Refusal("the file is truncated or damaged: it has no pages")
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
-    following = tiff.filehandle.read(tiff.tiff.offsetsize)
-    promised = (tiff.imagej_metadata or {}).get("images", 1)
-    # ImageJ saves a large stack as one page with all the pixels behind it.
-    one_for_all = promised > 1 and len(tiff.pages) == 1
-    if any(following) or (one_for_all and tiff.series[0].size < promised * tiff.pages.first.size):
-        raise Refusal(f"the file is truncated or damaged after page {len(tiff.pages):,}")
-
-
-def _main_series(tiff: Any) -> list[Any]:
-    """The series that hold the image. Thumbnails, previews and slide labels are passed over."""
-    every = [one for one in tiff.series if not one.keyframe.is_mask]
-    largest = max(every, key=lambda one: one.keyframe.size)
-    form = (largest.shape, largest.axes, largest.dtype)
-    main = [one for one in every if (one.shape, one.axes, one.dtype) == form]
-    for other in every:
-        minor = other.keyframe.is_reduced or 4 * other.keyframe.size <= largest.keyframe.size
-        if not minor and (other.shape, other.axes, other.dtype) != form:
-            raise Refusal(
-                f"the file holds separate images, {largest.dtype} {largest.shape} and {other.dtype} "
-                f"{other.shape}; save each as a file of its own"
-            )
-    return main
-
-
-def _axes(series: Any) -> str:
-    axes, shape = series.axes, series.shape
-    if axes.count("Y") != 1 or axes.count("X") != 1:
-        raise Refusal(f"the image has axes {axes}; it needs one Y axis and one X axis")
+def _axes(shape: tuple[int, ...], axes: str, request: Request) -> str:
+    """Pages that the file does not name are planes, unless a model or their shape says that they are channels."""
+    if axes not in ("QYX", "IYX") or request.labels:
+        return axes
+    if axes == "IYX":
+        return "CYX" if shape[0] == request.n_channels else axes
     # Given an (H, W, C) array and no axes, tifffile writes H pages of W x C pixels.
-    if series.kind == "shaped" and axes == "QYX" and shape[2] <= 32 and 2 * shape[2] <= min(shape[:2]):
-        return "YXC"
-    return axes
-
-
-def _follows_pages(series: Any, axes: str) -> bool:
-    """Whether the last axes of a series are the rows, columns and samples of its pages."""
-    _, _, height, width, samples = series.keyframe.shaped
-    start = axes.index("Y")
-    tail = series.shape[start:]
-    plain = axes[start + 1 : start + 2] == "X" and all(axis in CHANNEL_AXES for axis in axes[start + 2 :])
-    return plain and (*tail[:2], math.prod(tail[2:])) == (height, width, samples)
-
-
-def _copy(tag: Any) -> tuple[int, int, int, Any]:
-    value = tag.value
-    if isinstance(value, str):
-        # Other tags hold offsets into this text, and tifffile's form of it is stripped.
-        tag.parent.filehandle.seek(tag.valueoffset)
-        value = tag.parent.filehandle.read(tag.count)
-    return (
-        tag.code,
-        int(tag.dtype),
-        tag.count,
-        value if isinstance(value, bytes) else tuple(np.ravel(value).tolist()),
-    )
-
-
-def _resolution(page: Any, orientation: Any) -> tuple[float, float] | None:
-    fractions = [page.tags.valueof(code) for code in (282, 283)]
-    if not all(isinstance(pair, tuple) and len(pair) == 2 and min(pair) > 0 for pair in fractions):
-        return None
-    x, y = (numerator / denominator for numerator, denominator in fractions)
-    return upright((x, y), orientation)
-
-
-def _imagej_scale(tiff: Any) -> dict[str, Any] | None:
-    metadata = tiff.imagej_metadata
-    return None if metadata is None else {key: metadata[key] for key in _IMAGEJ_KEYS if key in metadata}
-
-
-def _ome_scale(xml: str | None) -> dict[str, Any] | None:
-    if xml is None:
-        return None
-    try:
-        pixels = ElementTree.fromstring(xml).find(".//{*}Pixels")
-    except ElementTree.ParseError:
-        return None
-    stated = {} if pixels is None else pixels.attrib
-    return {key: value for key, value in stated.items() if key.startswith(("PhysicalSize", "TimeIncrement"))}
+    is_narrow = shape[2] <= 32 and 2 * shape[2] <= min(shape[:2])
+    return settled_axes(shape, request.n_channels) or ("YXC" if is_narrow else axes)

@@ -1,88 +1,122 @@
 """Windows of compressed or tiled TIFF pages, from only the strips or tiles that they touch."""
 
+import itertools
 import math
-import threading
 from collections import OrderedDict
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from gpuseg.backends.threads import thread_map
-from gpuseg.files.header import CHANNEL_AXES, Refusal, check_decoding
+from gpuseg.files.errors import check_decoding, check_length
 
 _CACHE_BYTES = 256 << 20
 _THREAD_BYTES = 1 << 17  # Decoded samples that are worth a thread of their own.
+_APERIO_YCBCR = 33003
+
+
+def row_axis(series: Any) -> int | None:
+    """The axis of a series that runs down its pages, if its last axes are their rows, columns and samples."""
+    _, _, *page = series.keyframe.shaped
+    shape = series.shape
+    for axis in reversed(range(len(shape) - 1)):
+        if [shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :])] == page:
+            return axis
+    return None
 
 
 class SegmentReader:
     """Keeps about one row of windows decoded, since neighbouring windows share strips and overlap."""
 
-    def __init__(self, handle: Any, nodata: float | None, threads: int) -> None:
-        self.lock = threading.RLock()
-        self._handle = handle
-        self._nodata = nodata
+    def __init__(self, lock: AbstractContextManager[Any], fill: float, threads: int) -> None:
+        self._lock = lock
+        self._fill = fill
         self._threads = threads
-        self._cache: OrderedDict[tuple[int, int], np.ndarray] = OrderedDict()
+        self._cache: OrderedDict[tuple[int, int, int], np.ndarray] = OrderedDict()
         self._cached_bytes = 0
 
     def clear(self) -> None:
         self._cache.clear()
         self._cached_bytes = 0
 
-    def read(self, series: Any, sheet: int, rows: slice, columns: slice) -> np.ndarray:
-        """An (h, w, samples) window of one sheet: a page, or one band or depth of a page."""
-        key = series.keyframe
-        bands, depth, height, width, samples = key.shaped
-        index, band, z = map(int, np.unravel_index(sheet, (len(series), bands, depth)))
-        with self.lock:
-            page = series[index]
+    def read(self, series: Any, axis: int, key: tuple[slice, ...]) -> np.ndarray:
+        """Slices of a series whose rows lie along ``axis``. A sheet is a page, or one band or depth of a page."""
+        layout = series.keyframe
+        bands, depth, height, width, samples = layout.shaped
         deep, tall, wide = (
-            (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else (1, key.rowsperstrip, width)
+            (layout.tiledepth, layout.tilelength, layout.tilewidth)
+            if layout.is_tiled
+            else (1, layout.rowsperstrip, width)
         )
-        pixel_bytes = samples * key.dtype.itemsize
+        pixel_bytes = samples * layout.dtype.itemsize
         check_decoding(deep * tall * wide, pixel_bytes)
-        across, down = math.ceil(width / wide), math.ceil(height / tall)
-        base = (band * math.ceil(depth / deep) + z // deep) * down * across
+        rows, columns = key[axis : axis + 2]
+        sheets = [0]
+        for span, length in zip(key[:axis], series.shape, strict=False):
+            sheets = [sheet * length + at for sheet in sheets for at in range(span.start, span.stop)]
+        across = math.ceil(width / wide)
+        down = math.ceil(height / tall)
         ys = range(rows.start // tall, math.ceil(rows.stop / tall))
         xs = range(columns.start // wide, math.ceil(columns.stop / wide))
-        window = np.empty((rows.stop - rows.start, columns.stop - columns.start, samples), key.dtype)
+        shape = [span.stop - span.start for span in key[: axis + 2]]
+        window = np.empty((len(sheets), *shape[axis:], samples), layout.dtype)
 
-        # All sheets of a window must fit, or strips would be decoded again for every window along them.
-        column_bytes = (len(ys) + 1) * deep * tall * wide * pixel_bytes * _channel_sheets(series)
-        whole = window.shape[:2] == (height, width)
-        budget = 0 if whole else max(column_bytes * len(xs), min(column_bytes * across, _CACHE_BYTES))
+        # All sheets of a window should fit, or strips would be decoded again for every window along them.
+        column_bytes = (len(ys) + 1) * deep * tall * wide * pixel_bytes * len(sheets)
+        whole = shape[axis:] == [height, width]
+        budget = (
+            0
+            if whole
+            else min(column_bytes * across, max(column_bytes * len(xs), _CACHE_BYTES), 4 * _CACHE_BYTES)
+        )
 
-        def fill(y: int) -> None:
+        def fill(place: tuple[int, int]) -> None:
+            at, y = place
+            index, layer = divmod(sheets[at], bands * depth)
+            band, z = divmod(layer, depth)
+            first = ((band * math.ceil(depth / deep) + z // deep) * down + y) * across
+            with self._lock:
+                page = series[index]
             into_y, from_y = _overlap(rows, y * tall, tall)
             for x in xs:
                 into_x, from_x = _overlap(columns, x * wide, wide)
-                segment = self._segment(page, base + y * across + x, budget)
-                if segment is not None:
-                    window[into_y, into_x] = segment[z % deep, from_y, from_x]
-                else:  # Sparse files leave out what holds no data.
-                    window[into_y, into_x] = key.nodata if self._nodata is not None else 0
+                segment = self._segment(page, first + x, budget)
+                # Sparse files leave out what holds no data.
+                window[at, into_y, into_x] = (
+                    self._fill if segment is None else segment[z % deep, from_y, from_x]
+                )
 
-        thread_map(fill, ys, max(1, min(self._threads, window.nbytes // _THREAD_BYTES)))
-        return window
+        places = list(itertools.product(range(len(sheets)), ys))
+        thread_map(fill, places, max(1, min(self._threads, window.nbytes // _THREAD_BYTES)))
+        of_samples: Any = (..., *key[axis + 2 :])
+        return window.reshape(*shape, *series.shape[axis + 2 :])[of_samples]
 
     def _segment(self, page: Any, index: int, budget: int) -> np.ndarray | None:
-        name = (page.offset, index)
-        offset, length = page.dataoffsets[index], page.databytecounts[index]
+        name = (id(page.parent), page.offset, index)
+        offset = page.dataoffsets[index]
+        length = page.databytecounts[index]
         if not (offset and length):
             return None
-        if offset + length > self._handle.size:
-            raise Refusal(
-                f"the file is truncated: it has {self._handle.size:,} bytes, and its pixels need more"
-            )
-        with self.lock:
+        handle = page.parent.filehandle
+        with self._lock:
             if name in self._cache:
                 self._cache.move_to_end(name)
                 return self._cache[name]
-            self._handle.seek(offset)
-            data = self._handle.read(length)
-            decode = page.keyframe.decode
+            was_closed = handle.closed  # As the other files of a set are.
+            handle.open()
+            try:
+                check_length(handle.size, offset + length)
+                handle.seek(offset)
+                data = handle.read(length)
+                decode = page.keyframe.decode
+            finally:
+                if was_closed:
+                    handle.close()
         segment = decode(data, index, jpegtables=page.jpegtables, jpegheader=page.keyframe.jpegheader)[0]
-        with self.lock:
+        if page.keyframe.compression == _APERIO_YCBCR:
+            segment = _as_rgb(segment)
+        with self._lock:
             if budget and name not in self._cache:
                 self._cache[name] = segment
                 self._cached_bytes += segment.nbytes
@@ -91,13 +125,15 @@ class SegmentReader:
         return segment
 
 
-def _channel_sheets(series: Any) -> int:
-    """The number of sheets that the channels of one plane are spread over."""
-    leading = zip(series.axes.partition("Y")[0], series.shape, strict=False)
-    return math.prod(size for axis, size in leading if axis in CHANNEL_AXES)
+def _as_rgb(ycbcr: np.ndarray) -> np.ndarray:
+    from PIL import Image
+
+    picture = Image.frombytes("YCbCr", (ycbcr.size // 3, 1), ycbcr.tobytes())
+    return np.asarray(picture.convert("RGB")).reshape(ycbcr.shape)
 
 
 def _overlap(span: slice, start: int, length: int) -> tuple[slice, slice]:
     """Where a segment meets a window: within the window, and within the segment."""
-    low, high = max(span.start, start), min(span.stop, start + length)
+    low = max(span.start, start)
+    high = min(span.stop, start + length)
     return slice(low - span.start, high - span.start), slice(low - start, high - start)

@@ -1,160 +1,280 @@
 """Writing labels and the outputs that go with them: atomically, losslessly, and with a note in the header."""
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
-from itertools import product
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gpuseg.core.atomic import replacing
-from gpuseg.files.finding import EXTRAS, TIFF_SUFFIXES
-from gpuseg.files.header import MAX_PIXELS, Header
+from gpuseg.core.box import Box
+from gpuseg.files import finding
+from gpuseg.files.errors import PathLike, Refusal
+from gpuseg.files.formats import open_samples
+from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.label_codes import LabelCode, class_code, region_code
 from gpuseg.files.legend import Legend
-from gpuseg.files.raster import PathLike
-from gpuseg.files.sinks import Meaning, PngSink, TiffSink
-from gpuseg.files.stamps import note_text, record_size
+from gpuseg.files.note import make_note
+from gpuseg.files.sinks import Meaning, PngSink, Sink, Target
+
+_SINKS = {
+    ".png": ("sinks", "PngSink"),
+    **dict.fromkeys(finding.TIFF_SUFFIXES, ("tiff_sink", "TiffSink")),
+    **dict.fromkeys(finding.ZARR_SUFFIXES, ("zarrs", "ZarrSink")),
+    **dict.fromkeys(finding.HDF5_SUFFIXES, ("hdf5", "Hdf5Sink")),
+    **dict.fromkeys(finding.NIFTI_SUFFIXES, ("nifti", "NiftiSink")),
+    **dict.fromkeys(finding.MRC_SUFFIXES, ("mrc", "MrcSink")),
+}
+OUTPUT_SUFFIXES = frozenset(_SINKS)
+_PLANE_CHUNK = (512, 512)
+_VOLUME_CHUNK = (32, 128, 128)
 
 
-def output_suffix(kind: str, input_path: PathLike) -> str:
-    """The suffix of an output: TIFF for TIFF input and for probabilities, and else PNG."""
-    is_tiff = os.path.splitext(input_path)[1].lower() in TIFF_SUFFIXES
-    return ".tif" if is_tiff or kind == "probabilities" else ".png"
+def output_suffix(
+    kind: str,
+    input_path: PathLike,
+    reading: Reading = Reading(),  # noqa: B008
+    many_ids: bool = False,
+) -> str:
+    """The suffix of an output: that of the input's container if it can hold it, or else of PNG or TIFF.
+
+    ``many_ids`` says that labels may run past 65,535, where the plain numbers of PNG and MRC end.
+    """
+    path = os.fspath(input_path).rstrip(os.sep)
+    suffix = finding.split_suffix(path)[1].lower()
+    has_channels = kind in ("overlay", "probabilities")
+    needs_width = many_ids and kind == "labels"
+    if suffix in finding.ZARR_SUFFIXES or (suffix in finding.NIFTI_SUFFIXES and kind != "overlay"):
+        return suffix
+    if suffix in finding.HDF5_SUFFIXES:
+        return ".h5"
+    if suffix in finding.MRC_SUFFIXES and not (has_channels or needs_width):
+        return ".mrc"
+    if kind == "probabilities" or needs_width or suffix not in (*finding.PICTURE_SUFFIXES, ".npy"):
+        return ".tif"
+    if suffix == ".npy" or finding.has_sidecar(path):
+        # What cannot be opened fails later, with its cause.
+        with suppress(OSError, ValueError), open_samples(path, reading) as samples:
+            return ".tif" if samples.ndim > 2 or samples.grid.georeference else ".png"
+        return ".tif"
+    return ".png"
 
 
 @contextmanager
 def open_writer(
     kind: str,
     path: PathLike,
-    header: Header,
+    grid: Grid,
     legend: Legend | None = None,
     stamp: str = "",
-    tile: int | None = None,
+    fields: Mapping[str, Any] | None = None,
+    chunks: Sequence[int] | None = None,
 ) -> Iterator["Writer"]:
-    """A writer whose file appears when the block ends, if it ends well and every piece has been added.
+    """A writer whose file appears when the block ends, if it ends well and every pixel has been written.
 
-    ``header`` is the input's: it gives the size, the planes and the calibration. ``kind`` is ``"labels"``
-    (regions with 0 for no data or, given ``legend``, classes with -1) or one of ``EXTRAS``.
+    ``grid`` is the input's. ``kind`` is ``"labels"`` (regions with 0 for no data or, given ``legend``, classes
+    with -1) or one of ``EXTRAS``. ``fields`` go into the note. ``chunks`` are those that a Zarr or an HDF5
+    file is to store: the boxes that will come should be made of whole ones.
     """
-    with closing(Writer(kind, Path(path), header, legend, tile)) as writer:
-        yield writer
-        writer.finish(stamp)
+    path = Path(path)
+    suffix = finding.split_suffix(path.name)[1].lower()
+    if kind != "labels" and kind not in finding.EXTRAS:
+        raise ValueError(f"kind is {kind!r}; pass 'labels' or one of {', '.join(finding.EXTRAS)}")
+    if suffix not in _SINKS:
+        raise ValueError(
+            f"{path}: outputs are lossless; pass a name that ends in .png, .tif, .zarr, .h5, .nii.gz or .mrc"
+        )
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    encoder = _Encoder.of(kind, legend, suffix, grid)
+    wanted = tuple(chunks or (_VOLUME_CHUNK if "Z" in grid.axes else _PLANE_CHUNK))[-grid.ndim :]
+    chunks = tuple(map(min, (1,) * (grid.ndim - len(wanted)) + wanted, grid.shape))
+    module, name = _SINKS[suffix]
+    with replacing(path) as temporary:
+        target = Target(path, temporary, kind, grid, chunks, encoder.channels, encoder.dtype)
+        try:
+            with closing(getattr(import_module(f"gpuseg.files.{module}"), name)(target)) as sink:
+                writer = Writer(sink, encoder)
+                yield writer
+                writer.finish(stamp, fields or {})
+        except Refusal as error:
+            raise ValueError(f"{path}: {error}") from None
 
 
 def write_labels(
     path: PathLike,
     labels: np.ndarray,
-    header: Header | None = None,
+    grid: Grid | None = None,
     legend: Legend | None = None,
     stamp: str = "",
+    fields: Mapping[str, Any] | None = None,
 ) -> None:
     """Write a whole ``(H, W)`` map, or a stack of them, so that ``read_labels`` gives the same values."""
-    if header is None:
-        *planes, height, width = labels.shape
-        header = Header(
-            height, width, planes=tuple(planes), plane_axes="TZ"[2 - len(planes) :].rjust(len(planes), "Q")
-        )
-    with open_writer("labels", path, header, legend, stamp) as writer:
-        for plane in labels.reshape(-1, *labels.shape[-2:]):
-            writer.add(plane)
+    grid = grid or Grid(labels.shape, "TZYX"[-labels.ndim :].rjust(labels.ndim, "Q"))
+    with open_writer("labels", path, grid, legend, stamp, fields) as writer:
+        writer.write(Box.whole(grid.shape), labels)
 
 
-def write_picture(path: PathLike, picture: np.ndarray, stamp: str = "") -> None:
+def write_picture(
+    path: PathLike, picture: np.ndarray, stamp: str = "", fields: Mapping[str, Any] | None = None
+) -> None:
     """Write an ``(H, W, 3)`` uint8 picture."""
-    with open_writer("overlay", path, Header(picture.shape[0], picture.shape[1]), stamp=stamp) as writer:
-        writer.add(picture)
+    with open_writer("overlay", path, Grid(picture.shape[:2]), stamp=stamp, fields=fields) as writer:
+        writer.write(Box.whole(picture.shape[:2]), picture)
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """From the arrays of a pipeline to the samples of a file. Region ids stay as they are."""
+
+    kind: str
+    dtype: np.dtype
+    channels: tuple[int, ...] = ()
+    code: LabelCode | None = None
+    classes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, kind: str, legend: Legend | None, suffix: str, grid: Grid) -> "_Encoder":
+        is_png = suffix == ".png"
+        if kind == "overlay":
+            return cls(kind, np.dtype(np.uint8), (3,))
+        if kind == "probabilities":
+            if legend is None:
+                raise ValueError("legend is None; probabilities need the classes of their channels")
+            names = tuple(map(legend.name, legend.classes))
+            return cls(kind, np.dtype(np.float32), (len(names),) if len(names) > 1 else (), classes=names)
+        if kind != "labels":
+            return cls(kind, np.dtype(np.uint16 if is_png else np.float32))
+        if legend is None:
+            return cls(kind, np.dtype(np.int32))
+        one_sample = grid.georeference is not None or suffix not in finding.TIFF_SUFFIXES
+        code = class_code(legend, not is_png, one_sample)
+        return cls(kind, code.dtype, code.encode(np.array([-1])).shape[1:], code)
+
+    def __call__(self, box: Box, array: np.ndarray) -> np.ndarray:
+        given = box.shape if self.kind == "labels" else box.shape + self.channels
+        if array.shape not in (given, (*given, 1)):
+            raise ValueError(f"the {self.kind} have shape {array.shape}, where their box needs {given}")
+        array = array.reshape(given)
+        if self.kind == "labels":
+            if array.dtype.kind not in "biu":
+                raise TypeError(f"labels has dtype {array.dtype}; pass whole numbers")
+            return array if self.code is None else self.code.encode(array)
+        if self.dtype == np.uint16:
+            return (np.fmin(np.fmax(array, 0), 1) * np.float32(65535) + 0.5).astype(np.uint16)  # NaN is 0.
+        return array.astype(self.dtype, casting="safe" if self.kind == "overlay" else "unsafe", copy=False)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Writes boxes of whole chunks into an unfinished Zarr. It can be pickled, and so work in any process."""
+
+    sink: Sink
+    encode: _Encoder
+
+    def write(self, box: Box, array: np.ndarray) -> None:
+        if _chunks_around(box, self.sink) != box:
+            raise ValueError(f"the box {box.spans} is not made of whole chunks of shape {self.sink.chunks}")
+        self.sink.put(box, self.encode(box, array))
 
 
 class Writer:
-    """Takes the planes of one output in order or, given ``tile``, the tiles of each plane in raster order."""
+    """Takes the boxes of one output, each pixel once, in any order and from any thread.
 
-    def __init__(
-        self, kind: str, path: Path, header: Header, legend: Legend | None, tile: int | None
-    ) -> None:
-        self._is_tiff = path.suffix.lower() in TIFF_SUFFIXES
-        if kind != "labels" and kind not in EXTRAS:
-            raise ValueError(f"kind is {kind!r}; pass 'labels' or one of {', '.join(EXTRAS)}")
-        if not self._is_tiff and path.suffix.lower() != ".png":
-            raise ValueError(
-                f"{path}: outputs are lossless PNG or TIFF; pass a name that ends in .png or .tif"
-            )
-        if not self._is_tiff and (header.n_planes > 1 or kind == "probabilities"):
-            raise ValueError(f"{path}: a PNG holds neither a stack nor probabilities; these need a .tif name")
-        if not self._is_tiff and header.pixels > MAX_PIXELS:
-            raise ValueError(
-                f"{path}: the limit for a PNG is {MAX_PIXELS:,} pixels; save the input as a TIFF"
-            )
-        if tile is not None and (tile < 16 or tile % 16):
-            raise ValueError(f"tile is {tile}; pass a multiple of 16")
-        self._kind, self._path, self._header, self._legend = kind, path, header, legend
-        tall, wide = self._step = (tile or header.height, tile or header.width)
-        self._places = product(
-            range(header.n_planes), range(0, header.height, tall), range(0, header.width, wide)
-        )
-        self._code: LabelCode | None = None
-        if kind == "labels" and legend is not None:
-            self._code = class_code(legend, self._is_tiff, bool(header.calibration.geotags))
-        self._low = self._high = 0
-        self._dtype = np.dtype(np.uint8)
-        folder = path.parent
-        if not folder.is_dir():
-            folder.mkdir(parents=True, exist_ok=True)
-        if header.planes and header.n_planes == 1:
-            header = replace(header, planes=(), plane_axes="")
-        self._sink = TiffSink(header, folder, tile) if self._is_tiff else PngSink(header)
+    A chunk that has come in part waits in memory for the rest.
+    """
 
-    def add(self, array: np.ndarray) -> None:
-        """The next plane or tile. Tiles at the right and lower edges are cropped to the image."""
-        place = next(self._places, None)
-        if place is None:
-            raise ValueError(f"{self._path}: more pieces were added than the image has")
-        _, top, left = place
-        size = (min(self._step[0], self._header.height - top), min(self._step[1], self._header.width - left))
-        if array.shape[:2] != size:
-            raise ValueError(f"{self._path}: the piece has shape {array.shape}, where {size} comes next")
-        samples = self._encode(array)
-        self._dtype = samples.dtype
-        self._sink.add(samples, top, left)
+    def __init__(self, sink: Sink, encode: _Encoder) -> None:
+        self.chunks = sink.chunks
+        self._sink = sink
+        self._encode = encode
+        self._bounds = Box.whole(sink.target.grid.shape)
+        self._numbers_regions = encode.kind == "labels" and encode.code is None
+        self._lock = threading.Lock()
+        self._waiting: dict[Box, tuple[np.ndarray, int]] = {}
+        self._n_written = 0
+        self._low = 0
+        self._high = 0
 
-    def finish(self, stamp: str) -> None:
-        if next(self._places, None) is not None:
-            raise ValueError(f"{self._path}: fewer pieces were added than the image has")
-        if self._code is not None:
-            note = note_text("labels", stamp, **self._code.note)
-            meaning = Meaning(note, self._dtype, self._code.palette, self._code.nodata_sample)
-        elif self._kind == "overlay":
-            meaning = Meaning(note_text("overlay", stamp), self._dtype)
-        else:
-            legend = self._legend if self._kind == "probabilities" else None
-            names = {} if legend is None else {"classes": [legend.name(value) for value in legend.classes]}
-            meaning = Meaning(note_text(self._kind, stamp, **names), self._dtype, nodata=np.nan, rgb=False)
-        with replacing(self._path) as temporary:
-            self._sink.write(temporary, meaning)
-            record_size(temporary, meaning.note)
+    def write(self, box: Box, array: np.ndarray) -> None:
+        """``array`` has the shape of the box, and channels after that if the output has any."""
+        samples = self._encode(box, array)
+        if self._numbers_regions:
+            samples = self._narrowed(samples)
+        self.filled(box)
+        covered = _chunks_around(box, self._sink)
+        if covered == box and self._sink.is_shared:
+            self._sink.put(box, samples)
+            return
+        for chunk in covered.grid(self.chunks):
+            common = chunk.overlap(box)
+            piece = samples[common.within(box).slices]
+            whole = piece if common == chunk else self._gather(chunk, common, piece)
+            if whole is not None:
+                self._sink.put(chunk, whole)
 
-    def close(self) -> None:
-        self._sink.close()
+    def part(self) -> Part | None:
+        """What other processes write with, if the format allows that. Report each box to :meth:`filled`."""
+        return Part(self._sink, self._encode) if self._sink.is_shared else None
 
-    def _encode(self, array: np.ndarray) -> np.ndarray:
-        if self._kind == "overlay":
-            return array.astype(np.uint8, casting="safe", copy=False)
-        if self._kind != "labels":
-            if self._is_tiff:
-                return (array[:, :, 0] if array.shape[2:] == (1,) else array).astype(np.float32, copy=False)
-            return (np.fmin(np.fmax(array, 0), 1) * np.float32(65535) + 0.5).astype(np.uint16)  # NaN is 0.
-        if array.dtype.kind not in "biu":
-            raise TypeError(f"labels has dtype {array.dtype}; pass whole numbers")
-        if self._legend is None:
-            # The type widens as ids grow, and the sink widens what it already holds.
-            self._low, self._high = min(self._low, int(array.min())), max(self._high, int(array.max()))
-            in_pieces = array.size < self._header.pixels
-            if in_pieces and not self._is_tiff and (self._low < 0 or self._high > 0xFFFF):
-                raise ValueError(
-                    f"{self._path}: a PNG written in tiles holds ids from 0 to 65535; use a .tif"
-                )
-            self._code = region_code(self._low, self._high, self._is_tiff, array)
-        assert self._code is not None
-        return self._code.encode(array)
+    def filled(self, box: Box) -> None:
+        """Count a box as written."""
+        with self._lock:
+            self._n_written += box.size
+            if box.overlap(self._bounds) != box or self._n_written > self._bounds.size:
+                raise Refusal(f"the box {box.spans} lies outside the image, or was written before")
+
+    def finish(self, stamp: str, fields: Mapping[str, Any]) -> None:
+        if self._n_written < self._bounds.size or self._waiting:
+            raise Refusal("fewer pixels were written than the image has")
+        sink = self._sink
+        kind = self._encode.kind
+        code = self._encode.code
+        if self._numbers_regions and isinstance(sink, PngSink):
+            code = region_code(self._low, self._high, False, sink.samples)
+            sink.samples = code.encode(sink.samples)
+        elif self._numbers_regions:
+            code = region_code(self._low, self._high, True)
+            code = replace(code, form="numbers") if sink.is_shared else code
+        if code is not None:
+            note = make_note(kind, stamp, {**fields, **code.note})
+            sink.finish(Meaning(note, code.dtype, code.palette, code.nodata_sample))
+            return
+        names = {"classes": self._encode.classes} if self._encode.classes else {}
+        nodata = None if kind == "overlay" else np.nan
+        sink.finish(Meaning(make_note(kind, stamp, {**fields, **names}), self._encode.dtype, nodata=nodata))
+
+    def _narrowed(self, ids: np.ndarray) -> np.ndarray:
+        """In the narrowest type for the ids so far. The sink widens in the end what it took before."""
+        low = int(ids.min())
+        high = int(ids.max())
+        with self._lock:
+            self._low = min(self._low, low)
+            self._high = max(self._high, high)
+            dtype = region_code(self._low, self._high, True).dtype
+        return ids.astype(dtype, copy=False)
+
+    def _gather(self, chunk: Box, common: Box, piece: np.ndarray) -> np.ndarray | None:
+        """The whole chunk, if this piece completes it."""
+        with self._lock:
+            held, count = self._waiting.pop(chunk, (None, 0))
+            if held is None:
+                held = np.empty(chunk.shape + piece.shape[chunk.ndim :], piece.dtype)
+            held = held.astype(np.result_type(held, piece), copy=False)
+            held[common.within(chunk).slices] = piece
+            if count + common.size == chunk.size:
+                return held
+            self._waiting[chunk] = (held, count + common.size)
+            return None
+
+
+def _chunks_around(box: Box, sink: Sink) -> Box:
+    """The smallest box of whole chunks that holds ``box``."""
+    start = tuple(at // step * step for at, step in zip(box.start, sink.chunks, strict=True))
+    stop = tuple(-(-at // step) * step for at, step in zip(box.stop, sink.chunks, strict=True))
+    return Box(start, stop).overlap(Box.whole(sink.target.grid.shape))

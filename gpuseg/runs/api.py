@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpuseg.core.arguments import whole_number
-from gpuseg.files.raster import PathLike
+from gpuseg.files.errors import PathLike
 from gpuseg.runs.jobs import PredictJob, SegmentJob
 from gpuseg.runs.record import Summary
 from gpuseg.runs.resume import digest_of

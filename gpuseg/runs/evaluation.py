@@ -10,11 +10,11 @@ import numpy as np
 
 from gpuseg import metrics
 from gpuseg.backends import Backend, Device, resolve
+from gpuseg.files.errors import PathLike
 from gpuseg.files.labels import LabelFile, by_index, decode_labels, shared_colour
 from gpuseg.files.legend import Legend, distinct, translate
 from gpuseg.files.masks import MaskSet
 from gpuseg.files.pairing import pair_files
-from gpuseg.files.raster import PathLike
 from gpuseg.metrics import ClassScores, RegionScores
 
 MAX_SCORED_CLASSES = 4096
@@ -119,8 +119,8 @@ def _score(prediction_path: Path, truth_path: Path, masks: MaskSet, backend: Bac
 
 def _shape(file: LabelFile) -> tuple[int, ...]:
     """The shape of what was segmented."""
-    planes = () if file.alternatives else tuple(length for length in file.header.planes if length > 1)
-    return (*planes, file.header.height, file.header.width)
+    planes = () if file.alternatives else tuple(length for length in file.grid.shape[:-2] if length > 1)
+    return (*planes, *file.grid.shape[-2:])
 
 
 def _similarity(said: np.ndarray, true: np.ndarray, legend: Legend, backend: Backend) -> dict[str, float]:

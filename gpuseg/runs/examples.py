@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuseg.core.box import Box
 from gpuseg.files.images import OpenImage, open_image
 from gpuseg.files.masks import MaskSet
 
@@ -17,13 +18,14 @@ class Examples:
 
     def __init__(self, pairs: Sequence[tuple[Path, Path]], masks: MaskSet) -> None:
         self.paths: list[tuple[Path, Path]] = []
-        self._planes: list[int] = []
+        self._planes: list[tuple[int, ...]] = []
         self._headers = {}
         for pair in pairs:
             with open_image(pair[0]) as image:
-                self._headers[pair[0]] = image.header
-                self.paths += [pair] * image.header.n_planes
-                self._planes += range(image.header.n_planes)
+                self._headers[pair[0]] = image.grid
+                planes = list(np.ndindex(image.shape[:-2]))
+                self.paths += [pair] * len(planes)
+                self._planes += planes
         self._open = ExitStack()
         self._current: OpenImage | None = None
         self._read_masks = functools.lru_cache(maxsize=1)(masks.read)
@@ -40,18 +42,21 @@ class Examples:
         if self._current is None or self._current.path != path:
             self.close()
             self._current = self._open.enter_context(open_image(path))
-        return self._current.read(self._planes[index])
+        at = self._planes[index]
+        size = self._current.shape[-2:]
+        plane = self._current.read(Box.whole((1,) * len(at) + size).moved((*at, 0, 0))).reshape(*size, -1)
+        return plane[..., 0] if plane.shape[2] == 1 else plane
 
     def _mask(self, index: int) -> np.ndarray:
         image, path = self.paths[index]
         header, masks = self._headers[image], self._read_masks(path)
-        size = (header.height, header.width)
-        if masks.shape[-2:] != size or masks.size != header.n_planes * header.pixels:
+        size = header.shape[-2:]
+        if masks.shape[-2:] != size or masks.size != header.size:
             raise ValueError(
-                f"{path} has shape {masks.shape} but {image} has {(*header.planes, *size)}; "
+                f"{path} has shape {masks.shape} but {image} has {header.shape}; "
                 "a mask needs one value for each pixel of its image"
             )
-        return masks.reshape(-1, *size)[self._planes[index]]
+        return masks.reshape(header.shape)[self._planes[index]]
 
 
 class _Lazy(Sequence[np.ndarray]):

@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from gpuseg.files.errors import PathLike
 from gpuseg.files.finding import is_clutter, is_image_name, walk_folders
-from gpuseg.files.raster import PathLike
 from gpuseg.files.stamps import read_kind
 from gpuseg.runs.record import is_record
 

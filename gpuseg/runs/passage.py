@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuseg.core.box import Box
 from gpuseg.files.images import open_image
 from gpuseg.files.overlay import display_limits, draw_overlay
 from gpuseg.files.stamps import read_stamp
@@ -64,15 +65,22 @@ class Passage:
         self._started = time.perf_counter()
         with self.guard():
             self._state = state_of(self.source)
-            self._image = self._input.enter_context(open_image(self.source, self._engine.max_pixels))
-            header = self._image.header
+            self._image = self._input.enter_context(
+                open_image(self.source, max_pixels=self._engine.max_pixels)
+            )
+            image = self._image
+            self._planes = [plane for _, plane in image.sections(2)]
+            height, width = image.shape[-2:]
             legend = self._engine.legend
             n_scores = len(legend.classes) if legend and "probabilities" in self.names else 0
-            image_bytes = header.pixels * header.channels * np.dtype(header.dtype).itemsize
-            plane_bytes = image_bytes + 4 * header.pixels * (len(self._targets) + n_scores)
+            image_bytes = height * width * image.n_channels * image.dtype.itemsize
+            plane_bytes = image_bytes + 4 * height * width * (len(self._targets) + n_scores)
             self.tiled = self._engine.tiles is not None and plane_bytes > _HUGE_BYTES
-            n_tiles = math.ceil(header.height / TILE) * math.ceil(header.width / TILE) if self.tiled else 1
-            self.n_pieces, self.piece_bytes = header.n_planes * n_tiles, plane_bytes // n_tiles
+            n_tiles = math.ceil(height / TILE) * math.ceil(width / TILE) if self.tiled else 1
+            self.n_pieces, self.piece_bytes = len(self._planes) * n_tiles, plane_bytes // n_tiles
+            self._boxes = image.bounds.grid(
+                (1,) * (image.ndim - 2) + ((TILE, TILE) if self.tiled else (height, width))
+            )
             if self.n_pieces == 1 and image_bytes <= _SMALL_BYTES and not self.tiled:
                 self.decoded = self._read(0)
         return self
@@ -91,13 +99,13 @@ class Passage:
         with self.guard():
             self._digest = digest_of(self.source)
             index = 0
-            for plane in range(self._image.header.n_planes):
-                source = self._image.lazy(plane)
+            for source in self._planes:
                 limits = display_limits(source) if "overlay" in self._targets else None
                 for top, left, maps in self._engine.tiles(source, self.names):
                     if self.outcome:
                         return
-                    image = source[top : top + TILE, left : left + TILE] if limits is not None else None
+                    box = Box((top, left), (top + TILE, left + TILE)).overlap(source.bounds)
+                    image = source.read(box) if limits is not None else None
                     yield Piece(self, index, image, maps, limits)
                     index += 1
 
@@ -145,20 +153,23 @@ class Passage:
 
     def _read(self, plane: int) -> np.ndarray:
         self._digest = self._digest or digest_of(self.source)
-        image = self._image.read(plane)
+        image = self._planes[plane].read(self._planes[plane].bounds)
+        image = image[..., 0] if image.shape[2] == 1 else image
         self._n_read += 1
         if self._n_read == self.n_pieces:
             self._input.close()
         return image
 
     def _add(self, maps: Maps) -> None:
+        box = next(self._boxes)
         for kind, target in self._targets.items():
             if kind not in self._writers:
                 stamp = stamp_of(kind, self._recipe, self._digest, self._state)
-                tile = TILE if self.tiled else None
-                writer = open_writer(kind, target, self._image.header, self._engine.legend, stamp, tile)
+                writer = open_writer(
+                    kind, target, self._image.grid, self._engine.legend, stamp, chunks=(TILE, TILE)
+                )
                 self._writers[kind] = self._outputs.enter_context(writer)
-            self._writers[kind].add(maps[kind])
+            self._writers[kind].write(box, maps[kind].reshape(box.shape + maps[kind].shape[2:]))
         self._n_written += 1
         if self._n_written == self.n_pieces:
             if state_of(self.source) != self._state:

@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gpuseg.files.finding import EXTRAS
+from gpuseg.files.finding import EXTRAS, split_suffix
 from gpuseg.files.writers import output_suffix
 
 _SEPARATOR = os.fsencode(os.sep)
@@ -102,7 +102,7 @@ class Plan:
 
 def _name(source: bytes, depth: int, extension: int) -> bytes:
     name = _SEPARATOR.join(source.split(_SEPARATOR)[1:][-depth:])
-    return name if extension else os.path.splitext(name)[0]
+    return name if extension else os.fsencode(split_suffix(os.fsdecode(name))[0])
 
 
 def _fold(name: bytes) -> bytes:

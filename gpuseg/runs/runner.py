@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from gpuseg.core.arguments import whole_number
 from gpuseg.execute.overlap import ahead
-from gpuseg.files.raster import PathLike
+from gpuseg.files.errors import PathLike
 from gpuseg.runs.cluster import Order
 from gpuseg.runs.inputs import find_inputs
 from gpuseg.runs.jobs import Job

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from gpuseg import read_image, read_labels
+from gpuseg.core.box import Box
+from gpuseg.files.grid import Reading
 from gpuseg.files.images import open_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (21, 34, 3), np.uint8)
@@ -43,8 +45,13 @@ def check(path, expected):
     np.testing.assert_array_equal(image, expected, strict=True)
     assert image.flags.writeable and image.flags.c_contiguous
     with open_image(path) as opened:
-        assert (opened.header.shape, opened.header.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_array_equal(opened.lazy()[3:17, 5:11], expected[3:17, 5:11])
+        window = opened.read(Box((3, 5), (17, 11)))
+        assert (opened.shape, opened.n_channels, opened.dtype) == (
+            expected.shape[:2],
+            window.shape[2],
+            expected.dtype,
+        )
+        np.testing.assert_array_equal(window, np.atleast_3d(expected)[3:17, 5:11], strict=True)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.bmp", "a.ppm", "a.tif", "a.webp"])
@@ -111,7 +118,7 @@ def test_transparency_is_shown_over_white(tmp_path, name):
     shown = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
     check(saved(tmp_path / name, picture), np.array(shown))
     with open_image(tmp_path / name) as opened:  # Alpha is constant in this window, but not in the file.
-        assert (opened.lazy()[:4, :4] == 255).all()
+        assert (opened.read(Box.whole((4, 4))) == 255).all()
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
@@ -145,11 +152,48 @@ def test_npy(tmp_path, array):
     check(tmp_path / "a.npy", array.astype(array.dtype.newbyteorder("=")))
 
 
-@given(st.slices(21), st.slices(34))
-def test_lazy_planes_slice_as_arrays_do(tmp_path, rows, columns):
-    np.save(tmp_path / "a.npy", RGB)
-    with open_image(tmp_path / "a.npy") as opened:
-        np.testing.assert_array_equal(opened.lazy()[rows, columns], RGB[rows, columns], strict=True)
+@given(st.permutations("TZCYX"), st.data())
+def test_any_order_of_axes_gives_the_same_boxes(tmp_path, axes, data):
+    array = np.arange(2 * 3 * 4 * 5 * 6).reshape(2, 3, 4, 5, 6)
+    np.save(tmp_path / "a.npy", array.transpose(["TZYXC".index(axis) for axis in axes]))
+    spans = [sorted(data.draw(st.sets(st.integers(0, n), min_size=2, max_size=2))) for n in array.shape[:4]]
+    box = Box(*zip(*spans, strict=True))
+    with open_image(tmp_path / "a.npy", Reading(axes="".join(axes))) as opened:
+        assert opened.axes == "TZYX"
+        np.testing.assert_array_equal(opened.read(box), array[box.slices], strict=True)
+
+
+@pytest.mark.parametrize(("needed", "shape"), [(1, (20, 30, 40)), (20, (30, 40)), (40, (20, 30))])
+def test_a_model_settles_the_axes_of_an_array(tmp_path, needed, shape):
+    np.save(tmp_path / "a.npy", np.ones((20, 30, 40)))
+    with open_image(tmp_path / "a.npy", n_channels=needed) as opened:
+        assert (opened.shape, opened.n_channels) == (shape, needed)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"axes": "ZYX"}, "do not fit .*--axes"),
+        ({"axes": "CYX"}, "do not fit .*--axes"),
+        ({"axes": "YY"}, "axes is 'YY'"),
+        ({"series": 1}, "no series 1.*--series"),
+        ({"level": 1}, "no level 1.*--level"),
+        ({"bands": [4]}, "no band 4.*from 1 to 3"),
+        ({"bands": "0-2"}, "counted from 1"),
+        ({"bands": "3-1"}, "counted from 1"),
+        ({"nodata": "none"}, "pass a number"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        read_image(saved(tmp_path / "a.png", RGB), **options)
+
+
+def test_bands_and_no_data_can_be_given(tmp_path):
+    path = saved(tmp_path / "a.png", RGB)
+    np.testing.assert_array_equal(read_image(path, bands="3,1-2"), RGB[:, :, [2, 0, 1]], strict=True)
+    expected = np.where(GREY[0, 0] == GREY, np.float32(np.nan), GREY)
+    np.testing.assert_array_equal(read_image(path, bands=[1], nodata=GREY[0, 0]), expected, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -158,10 +202,10 @@ def test_lazy_planes_slice_as_arrays_do(tmp_path, rows, columns):
         (np.array([[{}]]), "type object"),
         (np.zeros((2, 2), complex), "type complex"),
         (np.zeros(5), r"shape \(5,\)"),
-        (np.zeros((3, 64, 64)), "channels first"),
-        (np.zeros((13, 64, 64)), "channels first"),
+        (np.zeros((3, 64, 64)), "--axes"),
+        (np.zeros((13, 64, 64)), "--axes"),
         (np.zeros((0, 5)), "empty"),
-        (np.zeros((2, 2, 1100)), "1,100 channels"),
+        (np.zeros((2, 2, 1100)), "--axes"),
     ],
 )
 def test_arrays_that_are_no_images_are_refused(tmp_path, array, cause):
@@ -174,7 +218,10 @@ def test_limits_are_checked_before_decoding(tmp_path):
     (tmp_path / "a.png").write_bytes(png_bytes(GREY, 0, size=(100_000, 100_000)))
     with pytest.raises(ValueError, match=r"100,000 x 100,000 pixels, and the limit is 536,870,912"):
         read_image(tmp_path / "a.png")
-    with pytest.raises(ValueError, match="limit is 100;"), open_image(saved(tmp_path / "b.png", RGB), 100):
+    with (
+        pytest.raises(ValueError, match="limit is 100;"),
+        open_image(saved(tmp_path / "b.png", RGB), max_pixels=100),
+    ):
         pass
 
 
@@ -199,7 +246,11 @@ KINDS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "NPY"]
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.9])
 @pytest.mark.filterwarnings("ignore")
-def test_a_truncated_file_is_named(tmp_path, kind, share):
+@pytest.mark.parametrize("lenient_host", [False, True])
+def test_a_truncated_file_is_named(tmp_path, kind, share, lenient_host, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient_host)
+    (tmp_path / "whole").write_bytes(encoded(kind))
+    assert read_image(tmp_path / "whole").shape == RGB.shape
     data = encoded(kind)
     (tmp_path / "cut").write_bytes(data[: int(share * len(data))])
     with pytest.raises(ValueError, match="cut: the file "):
@@ -232,15 +283,15 @@ import sys, gpuseg
 from gpuseg.files.writers import write_labels
 write_labels({str(tmp_path / "b.png")!r}, gpuseg.read_image({str(saved(tmp_path / "a.jpg", GREY))!r}))
 gpuseg.read_labels({str(tmp_path / "b.png")!r})
-print(sorted({{"imagecodecs", "tifffile", "scipy", "numba", "skimage"}} & sys.modules.keys()))
+print(sorted({{"rasterio", "imagecodecs", "tifffile", "scipy", "numba", "skimage"}} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
 def test_a_16_bit_ppm_is_not_cut_down_to_8_bits(tmp_path):
-    (tmp_path / "a.ppm").write_bytes(b"P6 1 1 65535\n" + bytes(6))
-    with pytest.raises(ValueError, match="16-bit colours"):
-        read_image(tmp_path / "a.ppm")
+    wide = RGB * np.uint16(250)
+    (tmp_path / "a.ppm").write_bytes(b"P6\n# a comment\n34 21\n65535\n" + wide.astype(">u2").tobytes())
+    check(tmp_path / "a.ppm", wide)
 
 
 @pytest.mark.parametrize("largest", [1, 3, 100, 255, 4095, 65535])

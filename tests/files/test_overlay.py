@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from gpuseg.core.source import as_source
 from gpuseg.files.legend import Legend, label_colours
 from gpuseg.files.overlay import display_limits, draw_overlay
 from tests.mask_files import BLOCKS, to_rgb
@@ -33,5 +34,5 @@ def test_flat_and_empty_images(value):
 
 
 def test_a_tile_matches_the_whole_given_its_limits():
-    tile = draw_overlay(RAMP[:8, :8], BLOCKS[:8, :8], limits=display_limits(RAMP))
+    tile = draw_overlay(RAMP[:8, :8], BLOCKS[:8, :8], limits=display_limits(as_source(RAMP)))
     np.testing.assert_array_equal(tile, draw_overlay(RAMP, BLOCKS)[:8, :8])

@@ -6,6 +6,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from gpuseg import read_image
+from gpuseg.core.box import Box
 from gpuseg.files.images import open_image
 
 DATA = np.random.default_rng(0).integers(1, 4000, (2, 3, 5, 37, 50), np.uint16)  # TZCYX
@@ -29,11 +30,11 @@ def path(tmp_path):
 def check(path, expected, plane_axes=""):
     np.testing.assert_array_equal(read_image(path), expected, strict=True)
     with open_image(path) as image:
-        header = image.header
-        assert (header.planes + header.shape, header.plane_axes) == (expected.shape, plane_axes)
-        for index, plane in enumerate(expected.reshape(-1, *header.shape)):
-            for window in (np.s_[3:20, 15:33], np.s_[30:, :17], np.s_[::3, ::7]):
-                np.testing.assert_array_equal(image.lazy(index)[window], plane[window], strict=True)
+        assert image.axes == plane_axes + "YX"
+        for box in image.bounds.grid((2,) * len(plane_axes) + (19, 23)):
+            np.testing.assert_array_equal(
+                image.read(box), expected.reshape(*image.shape, -1)[box.slices], strict=True
+            )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -84,7 +85,7 @@ def test_pages_appended_one_by_one_are_a_stack_and_thumbnails_are_passed_over(pa
     with tifffile.TiffWriter(path) as tiff:
         for page in (PLANE[:7, :9], *DATA[0, 0]):
             tiff.write(page)
-    check(path, DATA[0, 0], "I")
+    check(path, DATA[0, 0], "Z")
 
 
 def test_unrelated_pages_are_not_dropped_in_silence(path):
@@ -95,7 +96,7 @@ def test_unrelated_pages_are_not_dropped_in_silence(path):
         read_image(path)
 
 
-def test_one_file_of_an_ome_set_is_its_own_pages(path):
+def test_an_ome_set_is_read_whole_and_a_file_taken_out_of_it_alone(path):
     xml = (
         '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
         'UUID="urn:uuid:1"><Image ID="Image:0">'
@@ -109,8 +110,13 @@ def test_one_file_of_an_ome_set_is_its_own_pages(path):
     check(path, PLANE)
     other = xml.replace('UUID="urn:uuid:1"', 'UUID="urn:uuid:2"')
     tifffile.imwrite(path.with_name("b.tif"), PLANE + 1, description=other, metadata=None)
-    check(path, PLANE)
-    check(path.with_name("b.tif"), PLANE + 1)
+    for member in (path, path.with_name("b.tif")):
+        check(member, np.stack([PLANE, PLANE + 1]), "Z")
+        with open_image(member) as image:
+            assert sorted(image.files) == [str(path), str(path.with_name("b.tif"))]
+    path.write_bytes(path.read_bytes().replace(b'SizeZ="2"', b'SizeZ="3"'))
+    with pytest.raises(ValueError, match="files of its OME set are missing"):
+        read_image(path)
 
 
 @pytest.mark.parametrize("imagej", [False, True])
@@ -152,7 +158,7 @@ def test_orientation(path, orientation):
 def test_no_data_is_nan(path, dtype, text, result):
     stored, expected = PLANE.astype(dtype), PLANE.astype(result)
     stored[:9, :20], expected[:9, :20] = float(text), np.nan
-    tifffile.imwrite(path, stored, extratags=[*GEOTAGS, (42113, 2, 0, text)])
+    tifffile.imwrite(path, stored, extratags=[(42113, 2, 0, text)])
     check(path, expected)
 
 
@@ -164,6 +170,7 @@ def test_pure_red_is_data_although_no_data_is_zero(path):
 
 
 def test_the_transparent_part_of_a_map_has_no_data(path):
+    pytest.importorskip("rasterio")
     stored, expected = np.dstack([RGB, np.full_like(PLANE, 65535)]), RGB.astype(np.float32)
     stored[:9, :20, 3], expected[:9, :20] = 0, np.nan
     tifffile.imwrite(path, stored, photometric="rgb", extratags=GEOTAGS)
@@ -196,7 +203,7 @@ def test_an_image_over_the_limit_can_only_be_read_in_windows(path):
     with pytest.raises(ValueError, match="would be decoded at once"):
         read_image(path)
     with open_image(path) as image:
-        assert image.lazy()[:1, 1022:1026].tolist() == [[7, 7, 0, 0]]
+        assert image.read(Box((0, 1022), (1, 1026))).ravel().tolist() == [7, 7, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -205,10 +212,9 @@ def test_an_image_over_the_limit_can_only_be_read_in_windows(path):
 def test_windows_need_memory_for_a_band_and_not_for_the_image(path, layout):
     tifffile.imwrite(path, np.ones((2048, 256), np.float64), **layout)
     with open_image(path) as image:
-        plane = image.lazy()
-        plane[:1, :1]
+        image.read(Box.whole((1, 1)))
         tracemalloc.start()
-        total = sum(plane[y : y + 64, x : x + 128].sum() for y in range(0, 2048, 64) for x in (0, 128))
+        total = sum(image.read(box).sum() for box in image.bounds.grid((64, 128)))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert total == 2048 * 256 and peak < 1e6

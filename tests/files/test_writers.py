@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 
 from gpuseg import read_image, read_labels
-from gpuseg.files.header import Header
+from gpuseg.core.box import Box
+from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.images import open_image
 from gpuseg.files.labels import load_labels
 from gpuseg.files.legend import Legend, label_colours
@@ -20,20 +21,18 @@ both_formats = pytest.mark.parametrize("name", ["a.png", "a.tif"])
 GEOTAGS = [
     (33550, 12, 3, (30.0, 30.0, 0.0)),
     (33922, 12, 6, (0.0, 0.0, 0.0, 5e5, 4e6, 0.0)),
-    (34735, 3, 12, (1, 1, 0, 2, 1024, 0, 1, 1, 1026, 34737, 8, 0)),
-    (34737, 2, 0, "UTM 13N|"),
+    (34735, 3, 12, (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32613)),
 ]
 
 
-def header_of(path):
+def grid_of(path):
     with open_image(path) as image:
-        return image.header
+        return image.grid
 
 
-def add_tiles(writer, plane, tile=16):
-    for top in range(0, plane.shape[0], tile):
-        for left in range(0, plane.shape[1], tile):
-            writer.add(plane[top : top + tile, left : left + tile])
+def add_tiles(writer, array, tile=16):
+    for box in Box.whole(array.shape).grid(tile):
+        writer.write(box, array[box.slices])
 
 
 @both_formats
@@ -123,7 +122,7 @@ def test_labels_survive_an_editor_that_keeps_the_note(tmp_path, edit):
 @both_formats
 def test_tiles_give_the_same_file_as_a_whole_plane_even_if_ids_widen(tmp_path, name):
     labels = np.arange(40 * 50).reshape(40, 50) // 3
-    with open_writer("labels", tmp_path / "new" / name, Header(40, 50), tile=16) as writer:
+    with open_writer("labels", tmp_path / "new" / name, Grid((40, 50))) as writer:
         add_tiles(writer, labels)
     np.testing.assert_array_equal(read_labels(tmp_path / "new" / name), labels)
 
@@ -131,16 +130,16 @@ def test_tiles_give_the_same_file_as_a_whole_plane_even_if_ids_widen(tmp_path, n
 @pytest.mark.parametrize("flavour", [{"imagej": True}, {"ome": True}, {}])
 @pytest.mark.parametrize("legend", [None, Legend((1, 2, 3, 0xFF0000), True)])
 @pytest.mark.parametrize("tile", [None, 16])
-def test_a_stack_keeps_its_shape_and_axes(tmp_path, flavour, legend, tile):
+def test_a_stack_keeps_its_shape_and_axes(tmp_path, flavour, legend, tile, monkeypatch):
+    if tile:
+        monkeypatch.setattr("gpuseg.files.tiff_sink._TILE", tile)
+        monkeypatch.setattr("gpuseg.files.tiff_sink._STRIPED_PIXELS", 0)
     tifffile.imwrite(
         tmp_path / "in.tif", np.zeros((2, 3, 2, 24, 30), "u1"), metadata={"axes": "TZCYX"}, **flavour
     )
     labels = np.random.default_rng(0).integers(1, 4, (2, 3, 24, 30))
-    with open_writer(
-        "labels", tmp_path / "a.tif", header_of(tmp_path / "in.tif"), legend, tile=tile
-    ) as writer:
-        for plane in labels.reshape(6, 24, 30):
-            add_tiles(writer, plane, tile or 30)
+    with open_writer("labels", tmp_path / "a.tif", grid_of(tmp_path / "in.tif"), legend) as writer:
+        add_tiles(writer, labels, (1, 2, 20, 9))
     np.testing.assert_array_equal(read_labels(tmp_path / "a.tif"), labels)
     with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
         assert tiff.series[0].axes == ("TZYXS" if legend else "TZYX") and tiff.pages.first.is_tiled == bool(
@@ -152,9 +151,9 @@ def test_a_stack_keeps_its_shape_and_axes(tmp_path, flavour, legend, tile):
 @pytest.mark.parametrize("flavour", [{"imagej": True}, {"ome": True}])
 @pytest.mark.parametrize("legend", [Legend((1, 2, 3)), Legend((1, 2, 3), True)])
 def test_no_data_survives_in_microscopy_formats(tmp_path, flavour, legend):
-    tifffile.imwrite(tmp_path / "in.tif", BLOCKS, extratags=GEOTAGS, **flavour)
+    tifffile.imwrite(tmp_path / "in.tif", BLOCKS, **flavour)
     labels = np.array([-1, 1, 2, 3])[BLOCKS]
-    write_labels(tmp_path / "a.tif", labels, header_of(tmp_path / "in.tif"), legend)
+    write_labels(tmp_path / "a.tif", labels, grid_of(tmp_path / "in.tif"), legend)
     np.testing.assert_array_equal(read_labels(tmp_path / "a.tif"), labels)
 
 
@@ -168,8 +167,9 @@ OUTPUTS = {
 
 def output_from(tmp_path, kind, legend=None, **options):
     tifffile.imwrite(tmp_path / "in.tif", BLOCKS, **options)
-    with open_writer(kind, tmp_path / "a.tif", header_of(tmp_path / "in.tif"), legend) as writer:
-        writer.add(OUTPUTS[kind])
+    legend = Legend((0, 1, 2, 3)) if kind == "probabilities" else legend
+    with open_writer(kind, tmp_path / "a.tif", grid_of(tmp_path / "in.tif"), legend) as writer:
+        writer.write(Box.whole(BLOCKS.shape), OUTPUTS[kind])
     read = read_labels if kind == "labels" else read_image
     np.testing.assert_array_equal(read(tmp_path / "a.tif"), OUTPUTS[kind])
     return tifffile.TiffFile(tmp_path / "a.tif")
@@ -177,14 +177,16 @@ def output_from(tmp_path, kind, legend=None, **options):
 
 @pytest.mark.parametrize("kind", OUTPUTS)
 def test_georeferencing_is_carried(tmp_path, kind):
-    with output_from(tmp_path, kind, extratags=GEOTAGS) as tiff:
-        assert [tiff.pages.first.tags[tag[0]].value for tag in GEOTAGS] == [tag[3] for tag in GEOTAGS]
+    rasterio = pytest.importorskip("rasterio")
+    with output_from(tmp_path, kind, extratags=GEOTAGS), rasterio.open(tmp_path / "a.tif") as written:
+        assert (written.crs.to_epsg(), written.transform[:6]) == (32613, (30, 0, 5e5, 0, -30, 4e6))
 
 
 @pytest.mark.parametrize(
     ("legend", "nodata"), [(None, "0"), (Legend((0, 1, 2, 3, 255)), "254"), (Legend((0, 1, 2, 3), True), "4")]
 )
 def test_gis_programs_are_told_the_no_data_value(tmp_path, legend, nodata):
+    pytest.importorskip("rasterio")
     with output_from(tmp_path, "labels", legend, extratags=GEOTAGS) as tiff:
         assert tiff.pages.first.tags[42113].value == nodata
 
@@ -196,13 +198,13 @@ def test_pixel_size_is_carried(tmp_path, kind):
         assert size.items() <= tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"].items()
     scale = {"unit": "micron", "spacing": 3.5}
     with output_from(tmp_path, kind, imagej=True, resolution=(4, 2.5), metadata=scale) as tiff:
-        assert scale.items() <= (tiff.imagej_metadata or tiff.shaped_metadata[0]).items()
+        assert scale.items() <= tiff.imagej_metadata.items()
         assert tiff.pages.first.resolution == (4, 2.5)
 
 
 def test_a_png_keeps_its_resolution(tmp_path):
     Image.fromarray(BLOCKS).save(tmp_path / "in.jpg", dpi=(300, 150))
-    write_labels(tmp_path / "a.png", BLOCKS, header_of(tmp_path / "in.jpg"))
+    write_labels(tmp_path / "a.png", BLOCKS, grid_of(tmp_path / "in.jpg"))
     with Image.open(tmp_path / "a.png") as picture:
         assert picture.info["dpi"] == pytest.approx(
             (300, 150), abs=0.02
@@ -210,8 +212,8 @@ def test_a_png_keeps_its_resolution(tmp_path):
 
 
 def test_fractions_in_a_png_have_16_bits(tmp_path):
-    with open_writer("boundaries", tmp_path / "a.png", Header(1, 4)) as writer:
-        writer.add(np.array([[0, 0.25, 1, np.nan]], np.float32))
+    with open_writer("boundaries", tmp_path / "a.png", Grid((1, 4))) as writer:
+        writer.write(Box.whole((1, 4)), np.array([[0, 0.25, 1, np.nan]], np.float32))
     assert read_image(tmp_path / "a.png").tolist() == [[0, 16384, 65535, 0]]
 
 
@@ -228,7 +230,7 @@ def test_stamps_tell_our_files_from_others(tmp_path, name):
 
 
 def test_a_big_tiff_has_a_stamp_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuseg.files.sinks._CLASSIC_TIFF_BYTES", 0)
+    monkeypatch.setattr("gpuseg.files.tiff_sink._CLASSIC_TIFF_BYTES", 0)
     write_labels(tmp_path / "a.tif", BLOCKS, stamp="big")
     assert (tmp_path / "a.tif").read_bytes()[2] == 43 and read_stamp(tmp_path / "a.tif") == "big"
 
@@ -243,10 +245,10 @@ def test_arbitrary_bytes_have_no_stamp(tmp_path, start, rest):
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, name):
     write_labels(tmp_path / name, BLOCKS)
     with (
-        pytest.raises(ValueError, match="fewer pieces"),
-        open_writer("labels", tmp_path / name, Header(24, 30), tile=16) as writer,
+        pytest.raises(ValueError, match="fewer pixels"),
+        open_writer("labels", tmp_path / name, Grid((24, 30))) as writer,
     ):
-        writer.add(BLOCKS[:16, :16])
+        writer.write(Box.whole((16, 16)), BLOCKS[:16, :16])
     with pytest.raises(ValueError, match="holds 3, which is not in legend"):
         write_labels(tmp_path / name, BLOCKS, legend=Legend((0, 1, 2)))
     assert [path.name for path in tmp_path.iterdir()] == [name]
@@ -260,10 +262,25 @@ def test_formats_that_would_lose_data_are_refused(tmp_path):
         write_labels(tmp_path / "a.png", np.stack([BLOCKS] * 2))
 
 
-def test_output_suffix():
-    assert [output_suffix("labels", name) for name in ("a.JPG", "a.ome.TIFF", "a.npy")] == [
-        ".png",
-        ".tif",
-        ".png",
-    ]
-    assert output_suffix("probabilities", "a.jpg") == ".tif"
+@pytest.mark.parametrize(
+    ("name", "labels", "overlay", "probabilities", "many_ids"),
+    [
+        ("a.JPG", ".png", ".png", ".tif", ".tif"),
+        ("a.ome.TIFF", ".tif", ".tif", ".tif", ".tif"),
+        ("a.jp2", ".tif", ".tif", ".tif", ".tif"),
+        ("a.nii.gz", ".nii.gz", ".tif", ".nii.gz", ".nii.gz"),
+        ("a.rec", ".mrc", ".tif", ".tif", ".tif"),
+        ("a.hdf5", ".h5", ".h5", ".h5", ".h5"),
+        ("a.ome.zarr/", ".ome.zarr", ".ome.zarr", ".ome.zarr", ".ome.zarr"),
+    ],
+)
+def test_outputs_keep_a_container_that_can_hold_them(name, labels, overlay, probabilities, many_ids):
+    suffixes = [output_suffix(kind, name) for kind in ("labels", "overlay", "probabilities")]
+    assert suffixes == [labels, overlay, probabilities]
+    assert output_suffix("labels", name, many_ids=True) == many_ids
+
+
+def test_the_labels_of_an_array_are_a_tiff_if_it_is_a_stack(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((20, 30, 3)))
+    assert output_suffix("labels", tmp_path / "a.npy") == ".png"
+    assert output_suffix("labels", tmp_path / "a.npy", Reading(axes="ZYX")) == ".tif"

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from gpuseg.core.box import Box
 from gpuseg.files.legend import Legend
 from gpuseg.runs.jobs import TILE, Engine
 from gpuseg.runs.runner import run
@@ -45,7 +46,9 @@ class Bands:
     def tiles(self, source, names):
         for top in range(0, source.shape[0], TILE):
             for left in range(0, source.shape[1], TILE):
-                yield top, left, self.maps(source[top : top + TILE, left : left + TILE], names)
+                box = Box((top, left), (top + TILE, left + TILE)).overlap(source.bounds)
+                pixels = source.read(box)
+                yield top, left, self.maps(pixels[..., 0] if source.n_channels == 1 else pixels, names)
 
     def maps(self, image, names):
         if self.pause:

@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 
 import gpuseg
 from gpuseg.core.atomic import temporary_prefix
-from gpuseg.files.stamps import TIFF_TAG
+from gpuseg.files.embedding import TIFF_TAG
 from gpuseg.runs import Progress
 from tests.runs.fakes import Bands, contents, expected, picture, pictures, record_lines, run_bands, totals
 

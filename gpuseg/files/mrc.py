@@ -1,0 +1,121 @@
+"""MRC, the volumes of electron tomography. The rows and columns are the stored ones, as mrcfile gives them."""
+
+import math
+import warnings
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from gpuseg.core.box import Box
+from gpuseg.files.embedding import sealed
+from gpuseg.files.errors import Refusal, bio_library
+from gpuseg.files.samples import Request, Samples
+from gpuseg.files.sinks import Meaning, SpooledSink, Target, checksum_of, checksum_of_next
+from gpuseg.files.stored import StoredArray
+
+_HEADER_BYTES = 1024
+_GEOMETRY = (
+    "mx",
+    "my",
+    "mz",
+    "nxstart",
+    "nystart",
+    "nzstart",
+    "cella",
+    "cellb",
+    "origin",
+    "mapc",
+    "mapr",
+    "maps",
+    "ispg",
+)
+_IMOD_STAMP = (1146047817).to_bytes(4, "little")
+
+
+class MrcSamples(Samples):
+    def __init__(self, request: Request, file: BinaryIO) -> None:
+        request.only_image()
+        utils = bio_library("mrcfile.utils")
+        header, _ = _read_header(request.path)
+        shape = utils.data_shape_from_header(header)
+        dtype = utils.data_dtype_from_header(header)
+        # IMOD says in a flag of its own whether bytes are signed.
+        start = file.read(160)
+        if dtype == np.int8 and start[152:156] == _IMOD_STAMP and not start[156] & 1:
+            dtype = np.dtype(np.uint8)
+        super().__init__(request, shape, "TZYX"[-len(shape) :], dtype)
+        cell = [float(str(header.cella[axis])) / (int(header[f"m{axis}"]) or np.inf) for axis in "xyz"]
+        order = [int(header[key]) - 1 for key in ("mapc", "mapr", "maps")]
+        sizes = [cell[axis] for axis in order] if sorted(order) == [0, 1, 2] else cell
+        self.describe(
+            {axis: (float(f"{size:.6g}"), "Å") for axis, size in zip("XYZ", sizes, strict=True)},
+            container="mrc",
+            metadata={"cell": {key: header[key].tolist() for key in _GEOMETRY}},
+        )
+        self._array = StoredArray(file, _HEADER_BYTES + int(header.nsymbt), shape, dtype, request.threads)
+
+    def _read(self, key: tuple[slice, ...]) -> np.ndarray:
+        return self._array[key]
+
+
+def _read_header(path: str) -> tuple[Any, Any]:
+    """The header and the extended header. Microscopes often leave out the signature, which mrcfile warns of."""
+    mrcfile = bio_library("mrcfile")
+    with (
+        warnings.catch_warnings(action="ignore"),
+        mrcfile.open(path, permissive=True, header_only=True) as file,
+    ):
+        return file.header, file.extended_header
+
+
+class MrcSink(SpooledSink):
+    """The note is the extended header. MRC has no unsigned bytes and no wide integers."""
+
+    def __init__(self, target: Target) -> None:
+        self._mrcfile = bio_library("mrcfile")
+        if target.channels or target.grid.ndim > 4:
+            raise Refusal("MRC holds volumes without channels; write a .tif file")
+        super().__init__(target)
+
+    def put(self, chunk: Box, samples: np.ndarray) -> None:
+        if samples.dtype.kind == "i" and not np.array_equal(samples.astype(np.float32), samples):
+            raise Refusal(f"MRC holds whole numbers up to {1 << 24:,}; write a .tif file")
+        super().put(chunk, samples)
+
+    def finish(self, meaning: Meaning) -> None:
+        grid = self.target.grid
+        dtype = np.dtype(np.uint16 if meaning.dtype.kind == "u" else np.float32)
+        crc = checksum_of(data for _, data in self._replay(dtype, compressed=False))
+        note = sealed(meaning.note, "crc32", crc).encode()
+        note += bytes(-len(note) % 16)
+        with self._mrcfile.new(self.target.temporary) as file:
+            file.set_extended_header(np.frombuffer(note, "V1"))
+            header = file.header
+            header.mode = self._mrcfile.utils.mode_from_dtype(dtype)
+            header.nx = header.mx = grid.shape[-1]
+            header.ny = header.my = grid.shape[-2]
+            header.nz = grid.size // (grid.shape[-2] * grid.shape[-1])
+            header.mz = grid.shape[-3] if grid.ndim > 2 else 1
+            header.ispg = {2: 0, 3: 1, 4: 401}[grid.ndim]
+            file.voxel_size = (*reversed(grid.spacing_in("Å") or ()), 0, 0, 0)[:3]
+            for key, value in grid.metadata.get("cell", {}).items():
+                header[key] = value
+            header.label[0] = "gpuseg"  # In place of the time, so that equal labels give equal files.
+            start = header.tobytes() + note
+        with open(self.target.temporary, "wb") as body:
+            body.write(start)
+            body.writelines(data for _, data in self._replay(dtype, compressed=False))
+
+
+def note_text(path: str) -> bytes:
+    return _read_header(path)[1].tobytes().rstrip(b"\0")
+
+
+def checksum(path: str) -> int:
+    """Of the voxels, since a program that corrects them keeps the note."""
+    header, _ = _read_header(path)
+    utils = bio_library("mrcfile.utils")
+    with open(path, "rb") as file:
+        file.seek(_HEADER_BYTES + int(header.nsymbt))
+        n_voxels = math.prod(utils.data_shape_from_header(header))
+        return checksum_of_next(file, n_voxels * utils.data_dtype_from_header(header).itemsize)

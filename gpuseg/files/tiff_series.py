@@ -1,0 +1,95 @@
+"""Which pages of a TIFF are its image."""
+
+import json
+import math
+import struct
+from typing import Any, BinaryIO
+
+import numpy as np
+import tifffile
+
+from gpuseg.files.errors import Refusal
+from gpuseg.files.samples import Request
+
+_PLAIN_KINDS = ("shaped", "generic", "uniform")
+_SIDE_PICTURES = ("thumbnail", "label", "macro", "overview", "preview", "map", "probability")
+_MANY_PAGES = 256
+_ICON_SIDE = 256
+
+
+def choose_series(tiff: Any, request: Request) -> list[Any]:
+    """The series that is asked for, or else those of one form that are all there is but for previews."""
+    every = [one for one in _all_series(tiff) if not one.keyframe.is_mask]
+    if request.reading.series is None:
+        largest = max(every, key=lambda one: one.keyframe.size)
+        main = [one for one in every if one is largest or not _is_preview(one, largest)]
+        if all(_form(one) == _form(largest) for one in main):
+            return main
+    return [every[request.series([one.name for one in every], [f"{one.dtype} {one.shape}" for one in every])]]
+
+
+def check_chain(tiff: Any) -> None:
+    """Refuse a stack whose last pages are missing, which tifffile reads as a shorter one."""
+    if not len(tiff.pages):
+        raise Refusal("the file is truncated or damaged: it has no pages")
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    following = tiff.filehandle.read(tiff.tiff.offsetsize)
+    promised = (tiff.imagej_metadata or {}).get("images", 1)
+    # ImageJ saves a large stack as one page with all the pixels behind it.
+    one_for_all = promised > 1 and len(tiff.pages) == 1
+    if any(following) or (one_for_all and tiff.series[0].size < promised * tiff.pages.first.size):
+        raise Refusal(f"the file is truncated or damaged after page {len(tiff.pages):,}")
+
+
+def is_complete(file: BinaryIO) -> bool:
+    """Whether a TIFF has all of its pages and pixels."""
+    file.seek(0)
+    try:
+        with tifffile.TiffFile(file) as tiff:
+            check_chain(tiff)
+            ends = (np.add(page.dataoffsets, page.databytecounts).max() for page in tiff.pages)
+            return bool(max(ends) <= tiff.filehandle.size)
+    except (tifffile.TiffFileError, ValueError, struct.error):
+        return False
+
+
+def _all_series(tiff: Any) -> list[Any]:
+    """tifffile compares every page of a plain file with every other, so many pages are grouped here."""
+    if len(tiff.pages) < _MANY_PAGES or not _has_loose_pages(tiff):
+        return tiff.series
+    groups: dict[int, list[Any]] = {}
+    for page in tiff.pages:
+        groups.setdefault(page.hash, []).append(page)
+    return [
+        tifffile.TiffPageSeries(
+            pages, (len(pages), *pages[0].shape), axes="I" + pages[0].axes, kind="generic"
+        )
+        for pages in groups.values()
+    ]
+
+
+def _has_loose_pages(tiff: Any) -> bool:
+    """Whether nothing in the file says how its pages belong together."""
+    first = tiff.pages.first
+    if first.subifds or first.shaped_description is None:
+        return not first.subifds and tiff.flags <= {"multipage"}
+    text = first.shaped_description
+    return text.startswith("{") and math.prod(json.loads(text)["shape"]) == first.size
+
+
+def _form(series: Any) -> tuple[Any, ...]:
+    return series.shape, series.axes, series.dtype
+
+
+def _is_preview(series: Any, largest: Any) -> bool:
+    """Whether a series is a thumbnail or the label of a slide, and so no scene of its own."""
+    page = series.keyframe
+    if page.is_reduced or (series.name or "").lower().removesuffix(" image") in _SIDE_PICTURES:
+        return True
+    whole = largest.keyframe
+    share = page.imagelength * page.imagewidth / (whole.imagelength * whole.imagewidth)
+    if series.kind not in _PLAIN_KINDS or len(series) > len(largest) or share > 1 / 4:
+        return False
+    stretch = (page.imagelength * whole.imagewidth) / (page.imagewidth * whole.imagelength)
+    is_icon = share <= 1 / 16 and max(page.imagelength, page.imagewidth) <= _ICON_SIDE
+    return is_icon or 0.9 < stretch < 1.1
