@@ -29,7 +29,7 @@ _FIRST_REACH = 24
 # The dip that two parts of one object may have between them, in pixels, where their peaks are 8 pixels deep.
 _TOLERANCE = 0.45
 _USUAL_DEPTH = 8
-_PIXEL_STEP = 0.8  # The dip that the steps of a straight outline can make.
+_ROD_STRETCH = 1.5  # Beyond this, dips of up to a pixel are taken for the steps of a straight outline.
 _LEAST_DIP = 0.05
 _LEAST_MISFIT = 0.005
 
@@ -168,5 +168,5 @@ class _ByShape(NamedTuple):
         stretch = both.counts * math.prod(self.spacing) / (balls.take(first) + balls.take(second))
 
         scale = xp.sqrt(lower / _USUAL_DEPTH)
-        tolerance = _TOLERANCE * scale * xp.sqrt(scale) * stretch
-        return xp.maximum(tolerance, _PIXEL_STEP * xp.minimum(gain_in_fit, 1)) * gain_in_fit / dip - 1
+        tolerance = _TOLERANCE * scale * xp.sqrt(scale) * stretch * gain_in_fit
+        return xp.maximum(tolerance, xp.minimum(stretch - _ROD_STRETCH, 1)) / dip - 1
