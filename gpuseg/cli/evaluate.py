@@ -4,10 +4,15 @@ import argparse
 import json
 from typing import Any
 
-from gpuseg.cli.console import counted, say
-from gpuseg.cli.options import add_device_options, add_ignore_option
+from gpuseg.cli.console import counted, printable, say
+from gpuseg.cli.options import add_device_options, add_reading_options, reading_of
+from gpuseg.cli.train import add_mask_options
 
 _TITLES = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "panoptic_quality": "PQ",
     "covering": "Covering",
     "pri": "PRI",
     "vi": "VI (bits)",
@@ -24,11 +29,20 @@ _TITLES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("predictions", metavar="PREDICTIONS", help="a folder of label files, or one file")
-    parser.add_argument("truth", metavar="TRUTH", help="the masks or BSDS .mat files of the same names")
-    add_ignore_option(parser)
+    parser.add_argument(
+        "truth", metavar="TRUTH", help="the masks, polygons or BSDS .mat files of the same names"
+    )
+    add_mask_options(parser)
+    parser.add_argument(
+        "--ndim",
+        type=int,
+        choices=(2, 3),
+        help="2 scores each plane; 3 each volume, and takes a folder of slices for one (default: as predicted)",
+    )
     parser.add_argument(
         "--json", action="store_true", help="print one JSON object, with a row for each image"
     )
+    add_reading_options(parser)
     add_device_options(parser)
 
 
@@ -39,6 +53,11 @@ def run(options: argparse.Namespace) -> int:
         options.predictions,
         options.truth,
         ignore=options.ignore,
+        empty=options.empty,
+        field=options.field,
+        objects=options.objects,
+        ndim=options.ndim,
+        reading=reading_of(options),
         device=options.device,
         threads=options.threads,
     )
@@ -66,7 +85,14 @@ def _table(report: dict[str, Any]) -> list[str]:
     if "classes" in report:
         lines += ["", _line("Class", "IoU", "Dice", "Accuracy", "Pixels")]
         for name, row in report["classes"].items():
-            lines.append(_line(name, row["iou"], row["dice"], row["accuracy"], f"{row['pixels']:,}"))
+            line = _line(name, row["iou"], row["dice"], row["accuracy"], f"{row['pixels']:,}")
+            lines.append(f"{line}  {printable(row.get('name', ''))}".rstrip())
+    if "f1" in report:
+        lines += [
+            "",
+            f"At an IoU of 0.5: {report['true_positives']:,} objects found, "
+            f"{report['false_negatives']:,} missed and {report['false_positives']:,} false",
+        ]
     return lines
 
 

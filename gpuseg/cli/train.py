@@ -1,84 +1,168 @@
 """Train a pixel classifier from images and their masks or scribbles."""
 
 import argparse
+import math
 import os
 import re
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from gpuseg.cli.console import counted, printable, reassure, say
-from gpuseg.cli.options import add_device_options, add_ignore_option, add_preset_option
+from gpuseg.cli.options import (
+    add_device_options,
+    add_ignore_option,
+    add_preset_option,
+    add_reading_options,
+    add_volume_options,
+    reading_of,
+)
+
+if TYPE_CHECKING:
+    from gpuseg.backends import Backend
+    from gpuseg.files.pairs import Pair
+    from gpuseg.runs.examples import Examples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", metavar="IMAGES", help="a folder of images, or one image")
     parser.add_argument(
-        "masks", metavar="MASKS", help="a folder of masks named after the images, or one mask"
+        "masks",
+        metavar="MASKS",
+        help="a folder of masks or polygons named after the images, or one such file",
     )
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="MODEL", help="the model file")
-    add_ignore_option(parser)
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that is not a model")
+    add_mask_options(parser)
+    add_volume_options(parser)
     add_preset_option(parser)
+    parser.add_argument(
+        "--normalize",
+        choices=("auto", "fixed", "image"),
+        default="auto",
+        help="one scale of intensities for all images, or each image's own (default: auto, whichever scores better)",
+    )
     parser.add_argument("--tune", action="store_true", help="search the learners' settings, which is slower")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
+    add_reading_options(parser)
     add_device_options(parser)
 
 
+def add_mask_options(parser: argparse.ArgumentParser) -> None:
+    """What says how masks are meant."""
+    add_ignore_option(parser)
+    parser.add_argument(
+        "--empty", choices=("unlabelled", "background"), help="what planes or masks with only zeros are"
+    )
+    parser.add_argument(
+        "--field", metavar="NAME", help="the attribute of polygons or points that holds the class"
+    )
+    parser.add_argument(
+        "--objects", action="store_true", help="the masks number objects on a background of 0"
+    )
+
+
 def run(options: argparse.Namespace) -> int:
-    from gpuseg import PixelClassifier
     from gpuseg.backends import resolve
-    from gpuseg.classifier.report import format_report
-    from gpuseg.files.masks import MaskSet
-    from gpuseg.files.pairing import pair_files
     from gpuseg.runs.examples import Examples
 
-    _check_destination(options.output)
+    _check_destination(options)
     backend = resolve(options.device, options.threads)
-    pairing = pair_files(options.images, options.masks)
-    for path in pairing.lone_images:
-        say(f"left out: {path} has no mask")
-    for path in pairing.lone_masks:
-        say(f"left out: {path} has no image")
-    if not pairing.pairs:
-        raise ValueError(f"no image in {options.images} has a mask of the same name in {options.masks}")
-    masks = MaskSet([mask for _, mask in pairing.pairs], options.ignore, threads=backend.threads)
-    for note in masks.notes:
-        say(note)
-    examples = Examples(pairing.pairs, masks)
-    say(f"{counted(len(examples.images), 'image')} on {backend.describe()}")
-    model = PixelClassifier(
-        ignore=(), preset=options.preset, tune=options.tune, random_state=options.seed, device=backend
+    examples = Examples(
+        options.images,
+        options.masks,
+        reading_of(options),
+        ignore=options.ignore,
+        field=options.field,
+        ndim=options.ndim,
+        objects=options.objects,
+        threads=backend.threads,
+        say=say,
     )
-    reassurance = reassure()
-    try:
-        model.fit(examples.images, examples.masks, colours=masks.legend.colours)
-    except ValueError as error:
-        raise ValueError(_with_file_names(str(error), examples.paths)) from error
-    finally:
-        reassurance.cancel()
-        examples.close()
+    with closing(examples):
+        _announce(examples.pairs, options.ndim, backend)
+        reassurance = reassure()
+        try:
+            model, report = (_fit_objects if options.objects else _fit_classes)(examples, options, backend)
+        except ValueError as error:
+            raise ValueError(_with_file_names(str(error), examples.pairs)) from error
+        finally:
+            reassurance.cancel()
     options.output.parent.mkdir(parents=True, exist_ok=True)
     model.save(options.output)
-    print(format_report(model.report_))
+    print(*map(printable, report.splitlines()), sep="\n")
     print(printable(f"model in {options.output}"))
     return 0
 
 
-def _check_destination(path: Path) -> None:
-    """Refuse before training a path that cannot be written, or that holds anything but a model."""
+def _fit_classes(examples: "Examples", options: argparse.Namespace, backend: "Backend") -> tuple[Any, str]:
     from gpuseg import PixelClassifier
+    from gpuseg.classifier.report import format_report
 
+    model = PixelClassifier(
+        ignore=None if options.ignore is None else (),  # The masks come with -1 for what is ignored.
+        ndim=options.ndim,
+        preset=options.preset,
+        tune=options.tune,
+        random_state=options.seed,
+        device=backend,
+    )
+    legend = examples.legend
+    model.fit(
+        examples.images,
+        examples.masks,
+        spacing=options.spacing,
+        bands=examples.bands,
+        colours=legend.colours,
+        class_names=legend.names,
+        palette=legend.palette,
+        codes=legend.codes,
+    )
+    return model, format_report(model.report_)
+
+
+def _fit_objects(examples: "Examples", options: argparse.Namespace, backend: "Backend") -> tuple[Any, str]:
+    from gpuseg import ObjectSegmenter
+    from gpuseg.objects.report import format_report
+
+    model = ObjectSegmenter(ndim=options.ndim, random_state=options.seed, device=backend)
+    model.fit(examples.images, examples.masks, spacing=options.spacing)
+    return model, format_report(model.report_)
+
+
+def _announce(pairs: list["Pair"], ndim: int, backend: "Backend") -> None:
+    count = sum(math.prod(pair.grid.shape[:-ndim]) for pair in pairs)
+    say(f"{counted(count, 'volume' if ndim == 3 else 'image')} on {backend.describe()}")
+    if ndim == 2 and (stack := next((pair.image for pair in pairs if "Z" in pair.grid.axes), None)):
+        say(f"{stack} is a Z stack, and is learnt plane by plane; --ndim 3 also looks across the planes")
+
+
+def _check_destination(options: argparse.Namespace) -> None:
+    """Refuse before training a path that cannot be written, or that holds anything but a model."""
+    from gpuseg.classifier.storage import load_model
+
+    path = options.output
     if os.path.lexists(path):
+        inputs = (Path(given).resolve() for given in (options.images, options.masks))
+        is_spare = path.is_file() and not any(path.resolve().is_relative_to(given) for given in inputs)
         try:
-            PixelClassifier.load(path, device="cpu")
+            if not (options.overwrite and is_spare):
+                load_model(path, kind=None)
         except (ValueError, OSError) as error:
             raise ValueError(
-                f"{path} is not a model that this gpuseg can read, and will not be replaced; "
-                "move it, or name another file"
+                f"{path} is not a model that this gpuseg can read, and will not be replaced; move it, "
+                f"{'pass --overwrite, ' * is_spare}or name another file"
             ) from error
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise ValueError(f"{path} cannot be written, since {folder} is not a folder that may be written to")
 
 
-def _with_file_names(message: str, paths: list[tuple[Path, Path]]) -> str:
+def _with_file_names(message: str, pairs: list["Pair"]) -> str:
     """``images[3]`` and ``masks[3]`` in a message from ``fit`` become the names of those files."""
-    return re.sub(r"\b(images|masks)\[(\d+)\]", lambda m: str(paths[int(m[2])][m[1] == "masks"]), message)
+
+    def name(match: re.Match[str]) -> str:
+        pair = pairs[int(match[2])]
+        return str(pair.mask_path if match[1] == "masks" else pair.image)
+
+    return re.sub(r"\b(images|masks)\[(\d+)\]", name, message)

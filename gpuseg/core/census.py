@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,12 +41,12 @@ class Census:
             else:
                 self._add_plane(plane)
 
-    def renamed(self, rename: Callable[[int], int]) -> "Census":
-        """The same counts under other values."""
+    def renamed(self, table: Mapping[int, int], default: int) -> "Census":
+        """The same counts under the values that ``table`` gives."""
         census = Census(n_edges=self.n_edges, n_faint_edges=self.n_faint_edges)
         for name in ("pixels", "on_edge", "between", "showings", "in_one_piece"):
             for value, count in getattr(self, name).items():
-                getattr(census, name)[rename(value)] += count
+                getattr(census, name)[table.get(value, default)] += count
         return census
 
     def _add_plane(self, plane: np.ndarray) -> None:

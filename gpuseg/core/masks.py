@@ -8,10 +8,9 @@ import numpy as np
 
 from gpuseg.backends import on_gpu
 from gpuseg.core.box import Box
-from gpuseg.core.census import WHITE, Census, are_colours, block_boxes, tally
+from gpuseg.core.census import WHITE, Census, are_colours, block_boxes
+from gpuseg.core.census import tally as tally
 from gpuseg.core.source import Source
-
-__all__ = ["MAX_CLASSES", "UNLABELLED", "MaskChecker", "tally"]
 
 UNLABELLED = -1
 MAX_CLASSES = 255
@@ -62,33 +61,38 @@ class MaskChecker:
             if not unlabelled.all():
                 yield box, np.where(unlabelled, np.int32(UNLABELLED), block.astype(np.int32))
         refuse_blends(census, name)
-        self.add(census, name)
+        self.check(census, name)
 
-    def add(self, census: Census, name: str) -> None:
-        """Take the counts of one mask."""
-        self.seen.update(census.pixels)
+    def check(self, census: Census, name: str) -> None:
+        """Take the counts of one mask, and refuse at once what no later mask could put right."""
+        self.add(census, name)
         if self.objects:
             return
-        values = [value for value in self._classes(census.pixels) if value]
-        self._mixed |= len(values) > 1
-        if len(values) == 1:
-            self._binary.setdefault(values[0], name)
-        elif values and numbers_objects(census, values):
-            self._numbered.append((len(values), name))
-        elif values:
-            self._n_not_numbered += 1
-        if len(values) > _FEW_CLASSES and 2 * len(_mostly(census, census.between, 0.5)) > len(values):
+        n_values = len(self._classes(census.pixels))
+        if n_values > _FEW_CLASSES and 2 * len(_mostly(census, census.between, 0.5)) > n_values:
             raise ValueError(
-                f"{name} holds {len(values):,} values, and most form no regions, as when a mask was resized, "
+                f"{name} holds {n_values:,} values, and most form no regions, as when a mask was resized, "
                 f"anti-aliased or saved as JPEG, or is a picture; {_HARD_EDGES}"
             )
-        if self._numbered and max(self._numbered)[0] >= _MANY_OBJECTS:
+        if n_values > _MANY_OBJECTS:
             self._refuse_objects()
         if len(self.classes()) > MAX_CLASSES:
             raise ValueError(
                 f"with {name} there are over {MAX_CLASSES} classes, which is the limit; {_AS_OBJECTS}, and if "
                 f"the masks were resized, anti-aliased or saved as JPEG, {_HARD_EDGES}"
             )
+
+    def add(self, census: Census, name: str) -> None:
+        """Take the counts of one mask."""
+        self.seen.update(census.pixels)
+        values = [] if self.objects else [value for value in self._classes(census.pixels) if value]
+        self._mixed |= len(values) > 1
+        if len(values) == 1:
+            self._binary.setdefault(values[0], name)
+        elif values and _lie_as_objects(census, values):
+            self._numbered.append((len(values), name))
+        elif values:
+            self._n_not_numbered += 1
 
     def finish(self) -> list[str]:
         """Check what only all the masks together can show, and return notes for the user."""
@@ -119,30 +123,33 @@ class MaskChecker:
                 f"holds both; if they mean one class, save every mask with the same value, or {_AS_CLASSES}"
             )
 
-    def _refuse_objects(self) -> None:
+    def sign_of_objects(self) -> str | None:
+        """In words, why the masks seem to number objects, if they do."""
         if self.ignore == () or len(self._numbered) <= self._n_not_numbered:
-            return
-        most, name = max(self._numbered)
+            return None
         # Scribbles may well have one stroke for each class, and a few classes may each be one piece.
-        if self.ignore is not None and 0 in self.ignore:
+        if 0 not in self.classes():
             enough = _MANY_OBJECTS
         else:
             counts_differ = len({count for count, _ in self._numbered}) > 2
             enough = _FEW_OBJECTS if counts_differ else _SOME_OBJECTS
-        if most >= enough:
-            raise ValueError(
-                f"{name} seems to number objects, since each of its {most:,} values is one piece; "
-                f"{_AS_OBJECTS}, or give all objects of a kind one value; {_AS_CLASSES}"
-            )
+        most, name = max(self._numbered)
+        if most < enough:
+            return None
+        return f"{name} seems to number objects, since each of its {most:,} values is one piece"
+
+    def _refuse_objects(self) -> None:
+        if sign := self.sign_of_objects():
+            raise ValueError(f"{sign}; {_AS_OBJECTS}, or give all objects of a kind one value; {_AS_CLASSES}")
 
     def _classes(self, values: Iterable[int]) -> list[int]:
         return sorted(value for value in values if value >= 0 and value not in (self.ignore or ()))
 
 
-def numbers_objects(census: Census, values: list[int]) -> bool:
+def _lie_as_objects(census: Census, values: list[int]) -> bool:
     """Whether ``values`` lie on a background as objects do: each in one piece, and of like sizes."""
     background = census.pixels[0] + census.pixels[UNLABELLED]
-    if len(values) < 2 or 20 * background < census.pixels.total():
+    if 20 * background < census.pixels.total():
         return False
     n_showings = sum(census.showings[value] for value in values)
     if sum(census.in_one_piece[value] for value in values) <= 0.75 * n_showings:

@@ -1,66 +1,70 @@
 """Reading a file as a map of regions or classes."""
 
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpuseg.core.box import Box
+from gpuseg.core.masks import whole_numbers
+from gpuseg.files.bsds import read_segmentations
 from gpuseg.files.errors import PathLike, Refusal, blaming, check_decoding
 from gpuseg.files.formats import open_samples
-from gpuseg.files.grid import Grid
-from gpuseg.files.legend import GREY, all_grey, distinct, label_colours, pack, translate
-from gpuseg.files.note import NOTE_FORMAT
+from gpuseg.files.grid import Grid, Reading
+from gpuseg.files.label_source import Coding, Decoded, LabelSource, held_in_memory
+from gpuseg.files.labkit import LABKIT_SUFFIX, read_labeling, with_label_sets
+from gpuseg.files.legend import GREY, all_grey, pack
 from gpuseg.files.samples import Samples
 from gpuseg.files.stamps import read_note
+from gpuseg.files.written import as_written
+
+_PLAINLY = Reading()
 
 
 @dataclass(frozen=True)
 class LabelFile:
-    """A label file, and how it held its values."""
+    """A whole label file."""
 
     values: np.ndarray
-    """``grid.shape`` integers: numbers, or packed colours if ``colours``."""
+    """As :func:`read_labels` gives them."""
     grid: Grid
     valid: np.ndarray | None = None
     """False where the file has no data; None if that is nowhere."""
     colours: bool = False
     regions: bool = False
-    """Whether the file is known to number regions, as opposed to naming classes."""
-    indices: np.ndarray | None = None
-    """The palette index of each pixel, for a palette file that gpuseg did not write."""
-    palette: dict[int, int] | None = None
-    """The packed colour of each of those indices that occurs."""
-    palette_id: int = 0
-    """Equal for files that have the same whole palette."""
-    canvas: int = 0
-    """What scribbles would be painted on, if not on 0: a palette's transparent colour, or else white."""
-    bilevel: bool = False
     alternatives: bool = False
-    """Whether the planes are several segmentations of one image, as in a BSDS .mat file."""
 
     @property
     def maps(self) -> list[np.ndarray]:
         """Each (H, W) map of the file."""
-        return list(self.values.reshape(-1, *self.grid.shape[-2:]))
+        return list(self.values.reshape(-1, *self.values.shape[-2:]))
 
 
-def read_labels(path: PathLike) -> np.ndarray:
+def read_labels(
+    path: PathLike, *, axes: str | None = None, series: int | str | None = None, level: int | None = None
+) -> np.ndarray:
     """Read a mask or a segmentation as the array that the commands work on.
 
     Parameters
     ----------
     path : str or path
-        A lossless image file, a ``.npy`` file, or a BSDS ``.mat`` file.
+        A lossless file of any format that :func:`read_image` takes, a BSDS ``.mat`` file, or a LABKIT
+        ``.labeling`` file.
+    axes, series, level : optional
+        As for :func:`read_image`.
 
     Returns
     -------
     ndarray
-        ``(H, W)`` int32, or int64 where values need it; ``(N, H, W)`` for a stack or a ``.mat`` file. Files
-        that gpuseg wrote give the values that were written. Other palette and RGB files give packed 0xRRGGBB,
-        or grey values if every colour is grey. No-data and transparent pixels are -1, except in gpuseg's
-        region maps, where they are 0.
+        ``(H, W)`` int32, or int64 where values need it, with the planes in front for a stack or a ``.mat``
+        file. Files that gpuseg wrote give the values that were written. Other palette and RGB files give
+        packed 0xRRGGBB, or grey values if every colour is grey; a georeferenced file with a colour table
+        gives its codes. No-data and transparent pixels are -1, except in gpuseg's region maps, where they
+        are 0.
 
     Raises
     ------
@@ -72,25 +76,52 @@ def read_labels(path: PathLike) -> np.ndarray:
     UserWarning
         If two palette indices share a colour. The indices are then returned, so their classes stay apart.
     """
-    return load_labels(path).values
+    return load_labels(path, Reading(axes=axes, series=series, level=level)).values
 
 
-def load_labels(path: PathLike) -> LabelFile:
+def load_labels(path: PathLike, reading: Reading = _PLAINLY) -> LabelFile:
     """A label file by itself, as :func:`read_labels` describes."""
-    file = decode_labels(path)
-    if file.indices is not None and (clash := shared_colour(file.palette or {})):
-        warnings.warn(f"{path}: {clash}, so the file is read by index and not by colour", stacklevel=3)
-        return replace(file, values=by_index(file), colours=False)
-    return file
+    with open_stored(path, reading) as stored:
+        with blaming(path):
+            check_decoding(stored.bounds.size, 4)
+        labels = _by_itself(replace(stored, decode=held_in_memory(*stored.decode(stored.bounds))), path)
+        values, missing = labels.decode(labels.bounds)
+    coding = labels.coding
+    valid = ~missing if missing is not None and missing.any() else None
+    if coding.regions and valid is not None:
+        values = np.where(valid, values, 0)
+    return LabelFile(
+        values, labels.grid, valid, coding.kind == "colours", coding.regions, coding.alternatives
+    )
 
 
-def by_index(file: LabelFile) -> np.ndarray:
-    """The indices of a palette file, with -1 for no data."""
-    assert file.indices is not None
-    return np.where(file.values < 0, np.int32(-1), file.indices)
+@contextmanager
+def open_labels(path: PathLike, reading: Reading = _PLAINLY) -> Iterator[LabelSource]:
+    """The values of :func:`read_labels` a box at a time, with -1 for no data in region maps too."""
+    with open_stored(path, reading) as stored:
+        yield _by_itself(stored, path)
 
 
-def shared_colour(palette: dict[int, int]) -> str | None:
+@contextmanager
+def open_stored(
+    path: PathLike, reading: Reading = _PLAINLY, zero_is_data: bool = False
+) -> Iterator[LabelSource]:
+    """The numbers, colours or indices of a file. With ``zero_is_data``, a no-data value of 0 does not count."""
+    suffix = Path(path).suffix.lower() if isinstance(path, str | Path) else ""
+    if suffix in (".mat", LABKIT_SUFFIX):
+        with blaming(path):
+            labels = read_segmentations(path) if suffix == ".mat" else read_labeling(path)
+        yield labels
+        return
+    with open_samples(path, reading, labels=True) as samples:
+        note = read_note(path)
+        with blaming(path):
+            labels = _from_samples(samples, path, note, zero_is_data)
+            labels = as_written(labels, note, path, zero_is_data) if note else with_label_sets(labels, path)
+        yield labels
+
+
+def shared_colour(palette: Mapping[int, int]) -> str | None:
     """In words, two indices that have one colour, if there are any."""
     first: dict[int, int] = {}
     for index, colour in palette.items():
@@ -99,151 +130,106 @@ def shared_colour(palette: dict[int, int]) -> str | None:
     return None
 
 
-def decode_labels(path: PathLike) -> LabelFile:
-    """As :func:`load_labels`, but palette files are always read by colour."""
-    if isinstance(path, str | Path) and Path(path).suffix.lower() == ".mat":
-        from gpuseg.files.bsds import read_segmentations
-
-        with blaming(path):
-            maps = _whole_numbers(read_segmentations(path))
-        header = Grid(maps.shape, "IYX")
-        return LabelFile(maps, header, regions=True, alternatives=True)
-    with open_samples(path, labels=True) as raster, blaming(path):
-        note = read_note(path)
-        if note is None:
-            return _in_greys(_decode(raster))
-        if note["kind"] != "labels":
-            raise Refusal(f"the file holds gpuseg's {note['kind']} output, not labels")
-        return _as_written(raster, note)
+def _by_itself(stored: LabelSource, path: PathLike) -> LabelSource:
+    """Numbers or colours, as far as one file can tell."""
+    coding = stored.coding
+    if coding.kind not in ("colours", "indices") or coding.as_written:
+        return stored
+    colours = {value: coding.palette.get(value, value) for value in stored.held_values()}
+    if clash := shared_colour(colours):
+        warnings.warn(f"{path}: {clash}, so the file is read by index and not by colour", stacklevel=4)
+        return replace(stored, coding=replace(coding, kind="numbers"))
+    if all_grey(np.array([*colours.values()])):
+        greys = {value: colour // GREY for value, colour in colours.items()}
+        return replace(stored.translated(greys), coding=Coding())
+    return replace(stored.translated(colours), coding=Coding("colours"))
 
 
-def _in_greys(file: LabelFile) -> LabelFile:
-    """A palette file whose colours are all grey, as grey values."""
-    # RGB files that are grey have been read as numbers already.
-    if file.palette is not None and all_grey(np.array([*file.palette.values()], np.int32)):
-        return replace(file, values=file.values // GREY, colours=False)  # -1 stays -1.
-    return file
-
-
-def _decode(raster: Samples) -> LabelFile:
-    """The numbers or the packed colours of a file, with -1 for no data."""
-    header = raster.grid
-    if raster.lossy:
+def _from_samples(
+    samples: Samples, path: PathLike, note: dict[str, Any] | None, zero_is_data: bool
+) -> LabelSource:
+    if samples.lossy:
         raise Refusal(
-            f"the mask was saved as {raster.lossy}, whose compression smears each class into many values; "
+            f"the mask was saved as {samples.lossy}, whose compression smears each class into many values; "
             "export it again from its source as PNG or TIFF"
         )
-    bands = raster.n_channels - (raster.alpha is not None)
-    if bands not in (1, 3) or raster.model == "cmyk":
+    n_bands = samples.n_channels - (samples.alpha is not None)
+    if n_bands not in (1, 3) or samples.model == "cmyk":
         raise Refusal(
-            f"the mask has {raster.n_channels} channels; save one value or one RGB colour per pixel"
+            f"the mask has {samples.n_channels} channels; save one value or one RGB colour per pixel, or name "
+            "its axes with --axes"
         )
-    samples = _samples(raster)
-    missing = np.zeros(samples.shape[:2], bool)
-    if raster.alpha:
-        samples, missing = samples[:, :, :-1], _unpainted(samples)
-    if (marked := raster.missing(raster.bounds, samples.reshape(*header.shape, -1))) is not None:
-        missing |= marked.reshape(missing.shape)
-    if samples.dtype.kind == "f":
-        missing |= ~np.isfinite(samples).all(axis=2)
-        samples = np.where(missing[:, :, None], 0, samples)
+    # A note has its own word for no data, and -1 may be an id there.
+    heeds_nodata = note is None and not (zero_is_data and samples.nodata == 0)
 
-    shape = header.shape
-    colours = raster.palette is not None or (bands == 3 and not _equal_bands(samples, missing))
-    canvas = 255 * GREY if colours else 0
-    if raster.palette is not None:
-        table, indices = pack(raster.palette), samples.astype(np.uint8, copy=False).reshape(shape)
-        canvas = int(next(iter(table[(raster.palette[:, 3:] == 0).any(axis=1)]), canvas))
-        values = table.take(indices)
-        shown = indices[~missing.reshape(shape)] if missing.any() else indices
-        palette = {int(index): int(table[index]) for index in distinct(shown)}
+    def read(box: Box) -> Decoded:
+        with blaming(path):
+            block = samples.read(box)
+            missing = samples.missing(box, block) if heeds_nodata else None
+        if block.dtype.kind == "f":
+            missing = _either(missing, ~np.isfinite(block).all(axis=-1))
+        if samples.alpha:
+            missing = _either(missing, _unpainted(block))
+        block = block[..., :n_bands]
+        return block if missing is None else np.where(missing[..., None], block.dtype.type(0), block), missing
+
+    # What alpha and wide colours mean depends on the whole file.
+    if samples.alpha or (n_bands == 3 and samples.dtype != np.uint8):
+        check_decoding(samples.bounds.size, samples.n_channels * samples.dtype.itemsize)
+        whole, holes = read(samples.bounds)
+        whole = _as_bytes(whole, path) if n_bands == 3 else whole
+        in_rgb = whole.shape[-1] == 3
+        read_block = held_in_memory(whole, holes)
     else:
-        values = (pack(_bytes(samples)) if colours else _whole_numbers(samples[:, :, 0])).reshape(shape)
-    valid = ~missing.reshape(shape) if missing.any() else None
-    if valid is not None:
-        values[~valid] = -1
-    file = LabelFile(values, header, valid, colours, canvas=canvas, bilevel=raster.dtype == bool)
-    if raster.palette is None:
-        return file
-    return replace(file, indices=indices, palette=palette, palette_id=hash(table.tobytes()))
+        in_rgb = n_bands == 3
+        read_block = read
+
+    def decode(box: Box) -> Decoded:
+        block, missing = read_block(box)
+        values = pack(block) if in_rgb else whole_numbers(block[..., 0], str(path))
+        return values if missing is None else np.where(missing, np.int32(-1), values), missing
+
+    coding = Coding("colours") if in_rgb else _one_channel_coding(samples)
+    return LabelSource(samples.grid, decode, coding, samples.chunks)
+
+
+def _one_channel_coding(samples: Samples) -> Coding:
+    if samples.palette is None:
+        return Coding(bilevel=samples.dtype == bool)
+    palette = dict(enumerate(pack(samples.palette).tolist()))
+    # To a GIS, the samples are the classes and the colour table only shows them.
+    if samples.grid.georeference is not None:
+        return Coding("numbers", palette)
+    clear = np.flatnonzero((samples.palette[:, 3:] == 0).any(axis=1))
+    return Coding("indices", palette, clear=int(clear[0]) if len(clear) else None)
+
+
+def _either(first: np.ndarray | None, second: np.ndarray) -> np.ndarray:
+    return second if first is None else first | second
 
 
 def _unpainted(layer: np.ndarray) -> np.ndarray:
     """Where a layer is clear, or holds only the faint fringe of a stroke. Strokes may be faint themselves."""
-    alpha = layer[:, :, -1]
+    alpha = layer[..., -1]
     if not alpha.any():  # Nothing was painted, unless there are colours and the alpha is mere padding.
-        return np.full(alpha.shape, (layer == layer[0, 0]).all())
+        return np.full(alpha.shape, (layer == layer[(0,) * alpha.ndim]).all())
     clear = alpha == 0
     if (clear | (alpha >= alpha.max() / 2)).all():
         return clear
     from scipy.ndimage import maximum_filter
 
-    return clear | (alpha < maximum_filter(alpha.astype(np.float32), 5) / 2)
+    return clear | (alpha < maximum_filter(alpha.astype(np.float32), 5, axes=(-2, -1)) / 2)
 
 
-def _samples(raster: Samples) -> np.ndarray:
-    """(planes * H, W, C): all planes, one below the other."""
-    check_decoding(raster.grid.size, 4)
-    return raster.read(raster.bounds).reshape(-1, raster.shape[-1], raster.n_channels)
-
-
-def _equal_bands(samples: np.ndarray, missing: np.ndarray) -> bool:
-    return all(((samples[:, :, 0] == samples[:, :, band]) | missing).all() for band in (1, 2))
-
-
-def _bytes(rgb: np.ndarray) -> np.ndarray:
-    """Colours of any type as bytes, if that keeps them apart."""
+def _as_bytes(rgb: np.ndarray, path: PathLike) -> np.ndarray:
+    """Colours of any type as bytes, if that keeps them apart, or as one channel if they are wide greys."""
     if rgb.dtype == np.uint8:
         return rgb
-    rgb = _whole_numbers(rgb)
+    if (rgb == rgb[..., :1]).all():
+        return rgb[..., :1]
+    rgb = whole_numbers(rgb, str(path))
     if rgb.max() > 255 and not (rgb % 257).any():
-        rgb //= 257
+        rgb = rgb // 257
     if rgb.min() < 0 or rgb.max() > 255:
         raise Refusal("the mask has colours of more than 8 bits; save it as 8-bit RGB or as one channel")
     return rgb.astype(np.uint8)
-
-
-def _whole_numbers(array: np.ndarray) -> np.ndarray:
-    """A copy of ``array`` as int32, or int64 if that is too narrow."""
-    if np.can_cast(array.dtype, np.int32):
-        return array.astype(np.int32)
-    if array.dtype.kind == "f" and (fractions := array[array != np.rint(array)]).size:
-        raise Refusal(
-            f"the mask holds fractions such as {fractions[0]:g}, as after smoothing or resizing; "
-            "save whole numbers, and resize masks by nearest neighbour"
-        )
-    low, high = int(array.min()), int(array.max())
-    if low < -(1 << 63) or high >= 1 << 63:
-        raise Refusal(f"the mask holds values from {low} to {high}; use values that fit in int64")
-    return array.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else np.int64)
-
-
-def _as_written(raster: Samples, note: dict[str, Any]) -> LabelFile:
-    """Undo ``label_codes``. An editor may have changed the palette or the mode and kept the note."""
-    if note["gpuseg"] > NOTE_FORMAT:
-        raise Refusal("the file was written by a newer gpuseg; upgrade to read it")
-    header, form, regions = raster.grid, note["form"], note["regions"]
-    blank = 0 if regions else -1
-    raster.nodata = None  # The note says it, and -1 may be an id.
-    if form == "palette" and raster.palette is not None and (pack(raster.palette) == label_colours()).all():
-        values = _samples(raster).astype(np.int32).reshape(header.shape)
-    else:
-        file = _decode(raster)
-        values = file.values
-        if form != "numbers" and not file.colours:
-            values = np.maximum(values * GREY, -1)
-        if form == "palette":
-            colours = distinct(values)
-            known = dict(zip(label_colours().tolist(), range(256), strict=True)) | {-1: note["nodata"]}
-            if not known.keys() >= set(colours.tolist()):
-                return _in_greys(file)
-            values = translate(values, colours, np.array([known[c] for c in colours.tolist()], np.int32))
-        elif file.valid is not None:
-            values[~file.valid] = note["nodata"]
-    missing = values == note["nodata"]
-    if "table" in note:
-        values = _whole_numbers(np.array(note["table"], np.int64)).take(values)
-    if not missing.any():
-        return LabelFile(values, header, None, form == "colours", regions)
-    values[missing] = blank
-    return LabelFile(values, header, ~missing, form == "colours", regions)

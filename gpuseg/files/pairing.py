@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from gpuseg.files.errors import PathLike
 from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, JPEG_SUFFIXES, LABEL_SUFFIXES, find_files
+from gpuseg.files.labkit import LABKIT_SUFFIX
 from gpuseg.files.stamps import read_kind
+from gpuseg.files.vectors import VECTOR_SUFFIXES
 
-VECTOR_SUFFIXES = frozenset({".geojson", ".gpkg", ".shp"})
-LABKIT_SUFFIX = ".labeling"
 _ANNOTATION_SUFFIXES = VECTOR_SUFFIXES | {LABKIT_SUFFIX}
 """Of files that can only be masks."""
 _MASK_WORD = (

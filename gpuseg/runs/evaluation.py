@@ -1,9 +1,9 @@
 """Scoring a folder of predictions against a folder of truth."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,27 +11,19 @@ import numpy as np
 from gpuseg import metrics
 from gpuseg.backends import Backend, Device, resolve
 from gpuseg.files.errors import PathLike
-from gpuseg.files.labels import LabelFile, by_index, decode_labels, shared_colour
-from gpuseg.files.legend import Legend, distinct, translate
+from gpuseg.files.grid import Grid, Reading
+from gpuseg.files.label_source import LabelSource, look_up
+from gpuseg.files.labels import open_stored
+from gpuseg.files.legend import Legend
+from gpuseg.files.mask_files import as_ids
+from gpuseg.files.mask_rule import Contents
 from gpuseg.files.masks import MaskSet
-from gpuseg.files.pairing import pair_files
-from gpuseg.metrics import ClassScores, RegionScores
+from gpuseg.files.pairs import Pair, find_pairs
+from gpuseg.files.stamps import read_kind
+from gpuseg.runs.scores import Row, similarity, summary
+from gpuseg.runs.sparse_truth import EmptyPlanes, empty_planes, refuse_empty_planes, refuse_scribbles
 
 MAX_SCORED_CLASSES = 4096
-_REGION_SCORES = ("covering", "pri", "vi", "anmi")
-_SIMILARITIES = ("cc", "ssim", "sam", "uqi")
-
-
-@dataclass
-class _Row:
-    """The scores of one image, or of one plane of a stack."""
-
-    prediction: Path
-    truth: Path
-    plane: int | None
-    scales: list[RegionScores]
-    classes: ClassScores | None = None
-    similarity: dict[str, float] = field(default_factory=dict)
 
 
 def evaluate(
@@ -39,111 +31,166 @@ def evaluate(
     truth: PathLike,
     *,
     ignore: Iterable[str | int] | None = None,
+    empty: str | None = None,
+    field: str | None = None,
+    objects: bool = False,
+    ndim: int | None = None,
+    reading: Reading = Reading(),  # noqa: B008
     device: Device = "auto",
     threads: int | None = None,
 ) -> dict[str, Any]:
     """Pair two folders (or two files) by name and score them; return what ``gpuseg evaluate --json`` prints.
 
     A truth with no prediction, and a pair that cannot be read or differs in size, is listed under
-    ``"failures"``. Raises ValueError if nothing at all pairs up.
+    ``"failures"``. Raises ValueError if nothing at all pairs up, or if the truth seems to mean something else.
     """
     backend = resolve(device, threads)
-    pairs, lone_predictions, lone_truths = pair_files(predictions, truth, predictions=True)
-    for folder, lone in ((predictions, lone_predictions), (truth, lone_truths)):
-        if not pairs and not lone:
-            raise ValueError(f"there is no label file in {folder}")
-    if not pairs:
-        raise ValueError(
-            f"none of the {len(lone_predictions):,} files in {predictions} has the name of one of the "
-            f"{len(lone_truths):,} in {truth}; a prediction and its truth share a stem, as a.png and a.mat do"
-        )
-    masks = MaskSet([path for _, path in pairs], ignore, backend.threads, keep_going=True)
-    notes = [*masks.notes, *(f"{path}: there is no truth of this name" for path in lone_predictions)]
-    failures = [
-        {"file": str(path), "error": f"{path}: there is no prediction for it"} for path in lone_truths
-    ]
+    failures: dict[Path, str] = {}
 
-    def attempt(pair: tuple[Path, Path]) -> list[_Row] | str:
+    def grid_of(path: Path, reading: Reading) -> Grid | None:
         try:
-            return masks.failures.get(pair[1]) or _score(*pair, masks, backend)
-        except (ValueError, OSError, MemoryError) as error:
-            return str(error) or f"{pair[0]}: out of memory"
+            with _open_prediction(path, reading) as labels:
+                return Grid(labels.shape[1:]) if labels.coding.alternatives else labels.grid
+        except (ValueError, OSError) as error:
+            failures[path] = str(error)
+            return None
 
-    rows: list[_Row] = []
-    for (prediction, mask), outcome in zip(pairs, backend.map(attempt, pairs), strict=True):
+    pairs, lone_predictions, lone_truths = find_pairs(
+        predictions, truth, grid_of, reading, field=field, volumes=ndim == 3, predictions=True
+    )
+    if not pairs and not failures:
+        raise ValueError(_why_nothing_pairs(predictions, truth, len(lone_predictions), len(lone_truths)))
+    masks = MaskSet(pairs, ignore, objects=objects, threads=backend.threads, keep_going=True)
+    notes = [*masks.notes, *(f"{path}: there is no truth of this name" for path in lone_predictions)]
+    failures |= {path: f"{path}: there is no prediction for it" for path in lone_truths}
+    failures |= {mask.path: error for mask, error in masks.failures.items()}
+
+    checker = masks.checker()
+    for census, name in masks.censuses():
+        checker.add(census, name)
+    checker.refuse_mixed_whites()
+    if sign := checker.sign_of_objects():
+        notes.append(f"there are no class scores: {sign}; pass --objects to score them as objects")
+    by_class = not (objects or sign) and len(masks.legend.classes) <= MAX_SCORED_CLASSES
+    scorer = _Scorer(masks, backend, reading, ndim, by_class, skips_empty=empty == "unlabelled")
+
+    rows: list[Row] = []
+    readable = [pair for pair in masks.pairs if not masks.failures.keys() & pair.masks]
+    for pair, outcome in zip(readable, backend.map(scorer.attempt, readable), strict=True):
         if isinstance(outcome, str):
-            failures.append({"file": str(mask if mask in masks.failures else prediction), "error": outcome})
+            failures[pair.image] = outcome
         elif outcome:
             rows += outcome
         else:
-            notes.append(f"{mask}: no pixel is labelled, so there is nothing to score")
+            notes.append(f"{pair.mask_path}: no pixel is labelled, so there is nothing to score")
     _check_scales(rows)
     with_classes = _share_classes(rows, masks.legend, notes)
+    if ignore is None and not (objects or sign):
+        refuse_scribbles(masks, checker.canvas, [row.classes for row in rows if row.classes and with_classes])
+    if empty is None and (objects or with_classes):
+        refuse_empty_planes([row.empty_planes for row in rows if row.empty_planes], truth)
     return {
-        **(_summary(rows, masks.legend, with_classes) if rows else {}),
+        **(summary(rows, masks.legend, with_classes) if rows else {}),
         "n_images": len(rows),
         "n_failed": len(failures),
         "device": backend.describe(),
-        "failures": failures,
+        "failures": [{"file": str(path), "error": error} for path, error in failures.items()],
         "notes": notes,
-        "images": [_names(row) | _summary([row], masks.legend, with_classes) for row in rows],
+        "images": [row.names() | summary([row], masks.legend, with_classes) for row in rows],
     }
 
 
-def _score(prediction_path: Path, truth_path: Path, masks: MaskSet, backend: Backend) -> list[_Row]:
-    prediction, truth = decode_labels(prediction_path), masks.load(truth_path)
-    if _shape(prediction) != _shape(truth):
-        raise ValueError(
-            f"{prediction_path}: its shape is {_shape(prediction)}, but {truth_path} has {_shape(truth)}"
-        )
-    values = masks.conform(prediction)
-    # Two indices of one colour are still two regions.
-    regions = by_index(prediction) if shared_colour(prediction.palette or {}) else prediction.values
-    by_class = not (prediction.regions or truth.regions) and len(masks.legend.classes) <= MAX_SCORED_CLASSES
-    # Both sides become (planes, alternatives, H, W).
-    shape = (int(np.prod(_shape(truth)[:-2])), -1, *values.shape[-2:])
-    rows = []
-    for plane, (scales, said, true) in enumerate(
-        zip(*(a.reshape(shape) for a in (regions, values, truth.values)), strict=True)
-    ):
-        if true.max() < 0:
-            continue
-        scores = [metrics.region_scores(scale, true, ignore=-1, device=backend) for scale in scales]
-        row = _Row(prediction_path, truth_path, plane if shape[0] > 1 else None, scores)
+class _Scorer:
+    """Scores each plane or volume of a pair."""
+
+    def __init__(
+        self,
+        masks: MaskSet,
+        backend: Backend,
+        reading: Reading,
+        ndim: int | None,
+        by_class: bool,
+        skips_empty: bool,
+    ) -> None:
+        self._masks = masks
+        self._backend = backend
+        self._reading = reading
+        self._ndim = ndim
+        self._by_class = by_class
+        self._skips_empty = skips_empty
+
+    def attempt(self, pair: Pair) -> list[Row] | str:
+        """The rows, or why there are none."""
+        try:
+            with _open_prediction(pair.image, self._reading) as prediction, self._masks.open(pair) as truth:
+                return list(self._rows(pair, prediction, truth))
+        except (ValueError, OSError, MemoryError) as error:
+            return str(error) or f"{pair.image}: out of memory"
+
+    def _rows(self, pair: Pair, prediction: LabelSource, truth: LabelSource) -> Iterator[Row]:
+        objects = self._masks.objects
+        prediction = as_ids(prediction) if objects else prediction
+        ndim = self._ndim or prediction.coding.ndim or (3 if objects and "Z" in pair.grid.axes else 2)
+        by_class = self._by_class and not (prediction.coding.regions or truth.coding.regions)
+        table = {}
         if by_class:
-            row.classes = metrics.class_scores(said[0], true[0], ignore=masks.ignored, device=backend)
-            row.similarity = _similarity(said[0], true[0], masks.legend, backend)
-        rows.append(row)
-    return rows
+            table = self._masks.rule.conform(
+                Contents(pair.image, prediction.coding, prediction.held_values())
+            )
+        sections = zip(_sections(prediction, ndim), _sections(truth, ndim), strict=True)
+        for index, (scales, truths) in enumerate(sections):
+            if self._skips_empty:
+                truths = np.where(empty_planes(truths)[..., None, None], -1, truths)
+            if truths.max() < 0:
+                continue
+            row = Row(pair.image, pair.mask_path, index if len(pair.grid.shape) > ndim else None)
+            row.scales = [
+                metrics.region_scores(one, truths, ignore=-1, device=self._backend) for one in scales
+            ]
+            if objects:
+                row.objects = metrics.matching(scales[0], list(truths), device=self._backend)
+                row.empty_planes = EmptyPlanes.of(scales[0], truths[0])
+            elif by_class:
+                said = look_up(scales[0], table)
+                ignored = sorted(self._masks.rule.ignored)
+                row.classes = metrics.class_scores(said, truths[0], ignore=ignored, device=self._backend)
+                row.similarity = similarity(said, truths[0], self._masks.legend, self._backend)
+                row.empty_planes = EmptyPlanes.of(said, truths[0])
+            yield row
 
 
-def _shape(file: LabelFile) -> tuple[int, ...]:
-    """The shape of what was segmented."""
-    planes = () if file.alternatives else tuple(length for length in file.grid.shape[:-2] if length > 1)
-    return (*planes, *file.grid.shape[-2:])
+@contextmanager
+def _open_prediction(path: Path, reading: Reading) -> Iterator[LabelSource]:
+    """What gpuseg wrote needs no options. Nor has a prediction the series or the levels of its image."""
+    with ExitStack() as stack:
+        own = Reading() if read_kind(path) else replace(reading, bands=None)
+        try:
+            labels = stack.enter_context(open_stored(path, own))
+        except ValueError:
+            labels = stack.enter_context(open_stored(path, Reading(nodata=own.nodata)))
+        yield labels
 
 
-def _similarity(said: np.ndarray, true: np.ndarray, legend: Legend, backend: Backend) -> dict[str, float]:
-    """CC, SSIM, SAM and UQI of the maps drawn in grey levels 1, 2, ... in the order of the classes."""
-    classes = np.array(legend.classes)
-
-    def levels(labels: np.ndarray) -> np.ndarray:
-        found = distinct(labels)
-        ranks = np.where(np.isin(found, classes), np.searchsorted(classes, found) + 1, 0)
-        return translate(labels, found, ranks.astype(np.uint16))
-
-    labelled = true >= 0
-    # Unlabelled pixels are blank in both maps, so that what was predicted there reaches no window.
-    pair = levels(said) * labelled, levels(true)
-    options: dict[str, Any] = {"mask": None if labelled.all() else labelled, "device": backend}
-    scores = {"cc": metrics.cc(*pair, **options), "sam": metrics.sam(*pair, **options)}
-    if labelled[4:-4, 4:-4].any() or labelled.all():  # Windows need a labelled centre.
-        scores["ssim"] = metrics.ssim(*pair, data_range=max(1, len(classes) - 1), **options)
-        scores["uqi"] = metrics.uqi(*pair, **options)
-    return scores
+def _sections(labels: LabelSource, ndim: int) -> Iterator[np.ndarray]:
+    """Each plane or volume, after an axis of its alternatives."""
+    if labels.coding.alternatives:
+        yield labels.read(labels.bounds)[..., 0]
+        return
+    for _, section in labels.sections(ndim):
+        yield section.read(section.bounds)[None, ..., 0]
 
 
-def _check_scales(rows: list[_Row]) -> None:
+def _why_nothing_pairs(predictions: PathLike, truth: PathLike, n_predictions: int, n_truths: int) -> str:
+    if not (n_predictions and n_truths):
+        return f"there is no label file in {truth if n_predictions else predictions}"
+    return (
+        f"none of the {n_predictions:,} files in {predictions} has the name of one of the {n_truths:,} in "
+        f"{truth}; a prediction and its truth share a stem, as a.png and a.mat do, and --ndim 3 takes a "
+        "folder of slices for one volume"
+    )
+
+
+def _check_scales(rows: list[Row]) -> None:
     """ODS takes one scale for all images, so they need the same number."""
     if odd := next((row for row in rows if len(row.scales) != len(rows[0].scales)), None):
         raise ValueError(
@@ -152,7 +199,7 @@ def _check_scales(rows: list[_Row]) -> None:
         )
 
 
-def _share_classes(rows: list[_Row], legend: Legend, notes: list[str]) -> bool:
+def _share_classes(rows: list[Row], legend: Legend, notes: list[str]) -> bool:
     """Whether the predictions name the truth's classes, as most of their values then do."""
     scores = [row.classes for row in rows if row.classes is not None]
     if not scores:
@@ -173,39 +220,3 @@ def _share_classes(rows: list[_Row], legend: Legend, notes: list[str]) -> bool:
 
 def _some(values: list[int], legend: Legend) -> str:
     return ", ".join(map(legend.name, values[:6])) + (", ..." if len(values) > 6 else "")
-
-
-def _names(row: _Row) -> dict[str, Any]:
-    names: dict[str, Any] = {
-        "name": row.truth.stem,
-        "prediction": str(row.prediction),
-        "truth": str(row.truth),
-    }
-    return names if row.plane is None else names | {"plane": row.plane}
-
-
-def _summary(rows: list[_Row], legend: Legend, with_classes: bool) -> dict[str, Any]:
-    """The pooled scores. With several scales in each prediction, the plain names are the ODS scores."""
-    scales = [row.scales for row in rows]
-    best = metrics.ods(scales)
-    summary: dict[str, Any] = {name: getattr(best, name) for name in _REGION_SCORES}
-    if len(scales[0]) > 1:
-        for rule, scores in (("ods", best), ("ois", metrics.ois(scales))):
-            summary[rule] = {name: getattr(scores, name) for name in _REGION_SCORES}
-    if with_classes:
-        pooled = metrics.pool_classes(row.classes for row in rows if row.classes is not None)
-        summary |= {"mean_iou": pooled.mean_iou, "mean_dice": pooled.mean_dice, "accuracy": pooled.accuracy}
-        for name in _SIMILARITIES:
-            if values := [row.similarity[name] for row in rows if name in row.similarity]:
-                summary[name] = fmean(values)
-        iou, dice, recall = pooled.iou, pooled.dice, pooled.recall
-        summary["classes"] = {
-            legend.name(c): {
-                "iou": iou[c],
-                "dice": dice[c],
-                "accuracy": recall.get(c),
-                "pixels": pooled.actual[c],
-            }
-            for c in pooled.classes
-        }
-    return summary

@@ -1,71 +1,116 @@
-"""Image and mask files as training examples, read only when they are asked for."""
+"""Image and mask files as training examples, read only where they are asked for."""
 
-import functools
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from gpuseg.backends import Array
 from gpuseg.core.box import Box
-from gpuseg.files.images import OpenImage, open_image
+from gpuseg.core.source import Source
+from gpuseg.files.errors import PathLike
+from gpuseg.files.grid import Grid, Reading
+from gpuseg.files.images import open_image
 from gpuseg.files.masks import MaskSet
+from gpuseg.files.pairs import find_pairs
+
+_Opener = Callable[[], AbstractContextManager[Source]]
 
 
 class Examples:
-    """One example for each plane of each pair of files: ``images[i]``, ``masks[i]`` and ``paths[i]``."""
+    """The ``images`` and ``masks`` for ``fit``, from two folders or files. One of each is open at a time."""
 
-    def __init__(self, pairs: Sequence[tuple[Path, Path]], masks: MaskSet) -> None:
-        self.paths: list[tuple[Path, Path]] = []
-        self._planes: list[tuple[int, ...]] = []
-        self._headers = {}
-        for pair in pairs:
-            with open_image(pair[0]) as image:
-                self._headers[pair[0]] = image.grid
-                planes = list(np.ndindex(image.shape[:-2]))
-                self.paths += [pair] * len(planes)
-                self._planes += planes
-        self._open = ExitStack()
-        self._current: OpenImage | None = None
-        self._read_masks = functools.lru_cache(maxsize=1)(masks.read)
-        self.images = _Lazy(self._image, len(self.paths))
-        self.masks = _Lazy(self._mask, len(self.paths))
+    def __init__(
+        self,
+        images: PathLike,
+        masks: PathLike,
+        reading: Reading,
+        *,
+        ignore: list[str] | None = None,
+        field: str | None = None,
+        ndim: int = 2,
+        objects: bool = False,
+        threads: int = 1,
+        say: Callable[[str], object] = print,
+    ) -> None:
+        bands: dict[Path, tuple[int, ...]] = {}
+        left_out: set[int] = set()
+
+        def grid_of(path: Path, reading: Reading) -> Grid:
+            with open_image(path, reading) as image:
+                bands[path] = image.bands
+                left_out.update(image.left_out)
+                return image.grid
+
+        found = find_pairs(images, masks, grid_of, reading, field=field, volumes=ndim == 3)
+        for path in found.lone_images:
+            say(f"left out: {path} has no mask")
+        for path in found.lone_masks:
+            say(f"left out: {path} has no image")
+        if not found.pairs:
+            raise ValueError(f"no image in {images} has a mask of the same name in {masks}")
+        mask_set = MaskSet(found.pairs, ignore, objects=objects, threads=threads)
+        self.pairs = mask_set.pairs
+        self.legend = mask_set.legend
+        for note in mask_set.notes:
+            say(note)
+        mask_set.check()
+
+        self.bands = reading.bands
+        """The bands that a model has to remember."""
+        if left_out:
+            self.bands = tuple(band for band in bands[self.pairs[0].image] if band not in left_out)
+            say(f"left out: bands with no data anywhere in an image: {', '.join(map(str, sorted(left_out)))}")
+        reading = replace(reading, bands=self.bands)
+        self.unit = next((pair.grid.unit for pair in self.pairs if pair.grid.spacing), None)
+        """Of every image's spacing."""
+        self._image_slot = _Slot()
+        self._mask_slot = _Slot()
+        self.images: list[Source] = []
+        self.masks: list[Source] = []
+        for pair in self.pairs:
+            opener = partial(open_image, pair.image, reading, threads=threads)
+            image = _FileSource(self._image_slot, opener)
+            image.spacing = image.spacing and pair.grid.spacing_in(self.unit)
+            self.images.append(image)
+            self.masks.append(_FileSource(self._mask_slot, partial(mask_set.open, pair)))
 
     def close(self) -> None:
-        self._open.close()
-        self._current = None
+        self._image_slot.close()
+        self._mask_slot.close()
 
-    def _image(self, index: int) -> np.ndarray:
-        path = self.paths[index][0]
-        # A stack stays open between its planes, since opening it goes through all of its pages.
-        if self._current is None or self._current.path != path:
+
+class _Slot(ExitStack):
+    """Holds one file open, since opening a stack goes through all of its pages."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lock = threading.Lock()
+        self._held: tuple[_Opener, Source] | None = None
+
+    def source(self, opener: _Opener) -> Source:
+        if self._held is None or self._held[0] is not opener:
             self.close()
-            self._current = self._open.enter_context(open_image(path))
-        at = self._planes[index]
-        size = self._current.shape[-2:]
-        plane = self._current.read(Box.whole((1,) * len(at) + size).moved((*at, 0, 0))).reshape(*size, -1)
-        return plane[..., 0] if plane.shape[2] == 1 else plane
+            self._held = opener, self.enter_context(opener())
+        return self._held[1]
 
-    def _mask(self, index: int) -> np.ndarray:
-        image, path = self.paths[index]
-        header, masks = self._headers[image], self._read_masks(path)
-        size = header.shape[-2:]
-        if masks.shape[-2:] != size or masks.size != header.size:
-            raise ValueError(
-                f"{path} has shape {masks.shape} but {image} has {header.shape}; "
-                "a mask needs one value for each pixel of its image"
-            )
-        return masks.reshape(header.shape)[self._planes[index]]
+    def close(self) -> None:
+        self._held = None
+        super().close()
 
 
-class _Lazy(Sequence[np.ndarray]):
-    def __init__(self, read: Callable[[int], np.ndarray], length: int) -> None:
-        self._read = read
-        self._length = length
+class _FileSource(Source):
+    """A file that is opened again whenever another has taken its slot."""
 
-    def __len__(self) -> int:
-        return self._length
+    def __init__(self, slot: _Slot, opener: _Opener) -> None:
+        self._slot = slot
+        self._opener = opener
+        source = slot.source(opener)
+        for name in ("shape", "axes", "n_channels", "dtype", "spacing", "chunks"):
+            setattr(self, name, getattr(source, name))
 
-    def __getitem__(self, index: Any) -> Any:
-        return self._read(index)
+    def read(self, box: Box) -> Array:
+        with self._slot.lock:
+            return self._slot.source(self._opener).read(box)

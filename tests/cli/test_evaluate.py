@@ -9,7 +9,17 @@ from gpuseg import metrics
 from gpuseg.cli import main
 from gpuseg.files.legend import Legend
 from gpuseg.files.writers import write_labels, write_picture
-from tests.mask_files import BLOCKS, grey_file, palette_file, rgb_file, save_mat, to_rgb
+from tests.mask_files import (
+    BLOCKS,
+    geo_file,
+    geojson_file,
+    grey_file,
+    palette_file,
+    rectangle,
+    rgb_file,
+    save_mat,
+    to_rgb,
+)
 
 SHIFTED = np.roll(BLOCKS, 3, axis=1)
 COLOURS = np.array([0x3C1098, 0x8429F6, 0x9B9B9B, 0x6EC1E4])
@@ -106,7 +116,7 @@ def test_nothing_to_score_is_status_2(said, true, evaluate):
     grey_file(said / "b.png", BLOCKS)
     assert evaluate(status=2) == "" and "has the name of" in evaluate.err
     grey_file(said / "a.png", BLOCKS.T)
-    assert evaluate(status=2) == "" and "its shape is (30, 24)" in evaluate.err
+    assert evaluate(status=2) == "" and "transposed" in evaluate.err
 
 
 def test_a_stack_is_scored_plane_by_plane_and_no_data_is_wrong(said, true, evaluate):
@@ -162,3 +172,89 @@ def test_predictions_with_different_numbers_of_scales_are_named(said, true, eval
         save_mat(said / f"{name}.mat", "segs", [BLOCKS] * n_scales)
     evaluate(status=2)
     assert "b.mat hold 2 and 3 scales" in evaluate.err
+
+
+@pytest.mark.parametrize("step", [3, 12])
+@pytest.mark.parametrize("canvas", [0, 255])
+def test_scribbles_are_not_taken_for_a_dense_truth(said, true, evaluate, step, canvas):
+    grey_file(said / "a.png", BLOCKS + 1)
+    grey_file(true / "a.png", np.where(np.arange(24)[:, None] % step == 1, BLOCKS + 1, canvas))
+    evaluate(status=2)
+    assert f"--ignore {canvas} if" in evaluate.err
+    assert evaluate("--json", "--ignore", str(canvas))["mean_iou"] == 1
+    assert evaluate("--json", "--ignore", "none")["mean_iou"] < 0.5
+
+
+def test_scribbles_are_no_truth_for_regions(said, true, evaluate):
+    write_labels(said / "a.png", BLOCKS + 1)
+    grey_file(true / "a.png", np.where(np.arange(24)[:, None] % 6 == 1, BLOCKS + 1, 0))
+    evaluate(status=2)
+    assert evaluate("--json", "--ignore", "0")["covering"] == 1
+
+
+def test_a_wide_true_background_needs_no_option(said, true, evaluate):
+    for folder, labels in ((said, SHIFTED), (true, BLOCKS)):
+        grey_file(folder / "a.png", np.pad(labels, 50))
+    assert "0" in evaluate("--json")["classes"]
+
+
+def test_planes_that_nobody_labelled_are_not_taken_for_a_background(said, true, evaluate):
+    for name, labelled in (("a", True), ("b", False)):
+        grey_file(said / f"{name}.png", BLOCKS > 1)
+        grey_file(true / f"{name}.png", (BLOCKS > 1) & labelled)
+    evaluate(status=2)
+    assert "--empty unlabelled" in evaluate.err
+    assert evaluate("--json", "--empty", "unlabelled")["mean_iou"] == 1
+    assert evaluate("--json", "--empty", "background")["accuracy"] == 0.75
+    grey_file(said / "b.png", BLOCKS > 9)
+    assert evaluate("--json")["n_images"] == 2
+
+
+def test_a_truth_of_both_1_and_255_is_refused(said, true, evaluate):
+    for white in (1, 255):
+        grey_file(said / f"{white}.png", (BLOCKS > 1) * 255)
+        grey_file(true / f"{white}.png", (BLOCKS > 1) * white)
+    evaluate(status=2)
+    assert "with 1 but" in evaluate.err
+
+
+def test_objects_are_matched_as_volumes_and_have_no_class_scores(said, true, evaluate):
+    ids = np.kron(np.arange(1, 13).reshape(1, 3, 4), np.pad(np.ones((3, 4, 4), np.uint8), 1)).astype(np.uint8)
+    for folder, labels in ((said, np.where(ids > 3, 16 - ids, 0)), (true, ids)):
+        folder.mkdir()
+        tifffile.imwrite(folder / "a.tif", labels, imagej=True, metadata={"axes": "ZYX"})
+    assert "mean_iou" not in evaluate("--json") and "--objects" in evaluate.err
+    report = evaluate("--json", "--objects")
+    assert [report[key] for key in ("n_images", "true_positives", "precision", "recall")] == [1, 9, 1, 0.75]
+    assert "27 objects found, 9 missed" in evaluate("--objects", "--ndim", "2")
+
+
+def test_a_volume_is_scored_as_a_whole_against_its_slices(said, true, evaluate):
+    labels = np.stack([BLOCKS, SHIFTED])
+    write_labels(said / "volume.tif", labels + 1)
+    for plane in range(2):
+        grey_file(true / f"z{plane}.png", BLOCKS + 1)
+    report = evaluate("--json", "--ndim", "3")
+    assert report["n_images"] == 1
+    assert report["pri"] == pytest.approx(rand_score(labels.ravel(), np.ravel([BLOCKS, BLOCKS])))
+
+
+def test_named_polygons_are_matched_with_the_names_in_a_prediction(said, true, evaluate):
+    legend = Legend((0, 1, 2, 3), names={0: "wood", 1: "road", 2: "pond", 3: "town"})
+    write_labels(said / "a.png", BLOCKS, legend=legend)
+    geojson_file(
+        true / "a.geojson", [rectangle(0, 0, 12, 5, kind="wood"), rectangle(20, 0, 30, 4, kind="pond")]
+    )
+    report = evaluate("--json", "--field", "kind")
+    assert [(row.get("name"), row["accuracy"]) for row in report["classes"].values()] == [
+        ("pond", 1),
+        ("wood", 50 / 60),
+        (None, None),
+    ]
+
+
+def test_a_truth_on_another_grid_is_put_on_that_of_the_prediction(said, true, evaluate):
+    geo_file(said / "a.tif", BLOCKS)
+    geo_file(true / "a.tif", BLOCKS[:, 5:], left=500_050)
+    report = evaluate("--json")
+    assert report["accuracy"] == 1 and sum(row["pixels"] for row in report["classes"].values()) == 24 * 25

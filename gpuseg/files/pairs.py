@@ -1,0 +1,139 @@
+"""Which mask, or which slices of masks, belong to each image or volume."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuseg.files.errors import PathLike
+from gpuseg.files.grid import Grid, Reading
+from gpuseg.files.labels import open_stored
+from gpuseg.files.mask_files import Mask
+from gpuseg.files.pairing import Pairing, bare_name, is_folder, pair_files
+from gpuseg.files.placing import transform_of
+from gpuseg.files.slices import natural_key
+from gpuseg.files.vectors import is_vector
+
+
+class Pair(NamedTuple):
+    image: Path
+    """A file, or a folder of slices."""
+    grid: Grid
+    masks: list[Mask | None]
+    """One for the whole image, or one for each slice, with None for a slice without labels."""
+    in_slices: bool = False
+
+    @property
+    def mask_path(self) -> Path:
+        """What names the masks in a message."""
+        path = next(mask.path for mask in self.masks if mask)
+        return path.parent if self.in_slices else path
+
+
+class Pairs(NamedTuple):
+    pairs: list[Pair]
+    lone_images: list[Path]
+    lone_masks: list[Path]
+
+
+def find_pairs(
+    images: PathLike,
+    masks: PathLike,
+    grid_of: Callable[[Path, Reading], Grid | None],
+    reading: Reading,
+    *,
+    field: str | None = None,
+    volumes: bool = False,
+    predictions: bool = False,
+) -> Pairs:
+    """Pair images, or ``predictions``, with their masks by name, and else by place or as slices of ``volumes``.
+
+    ``grid_of`` opens an image. It may give None for one that is to be passed over.
+    """
+    pairing = pair_files(images, masks, predictions=predictions)
+    lone_masks = pairing.lone_masks
+    shared = not pairing.pairs and not is_folder(Path(masks)) and _is_placed(Path(masks))
+    if shared:
+        pairing = Pairing([(image, Path(masks)) for image in pairing.lone_images], [], [])
+    elif volumes:
+        pairing = _with_folders(pairing)
+    readings = _mask_readings(reading, predictions)
+
+    def mask_of(path: Path, image: Path, grid: Grid) -> Mask:
+        full = grid_of(image, replace(reading, level=0)) if reading.level and is_vector(path) else None
+        downsample = (full or grid).shape[-1] / grid.shape[-1]
+        return Mask(path, image, grid, readings, field, downsample, shared)
+
+    pairs = []
+    slices: dict[Path, dict[Path, Path]] = defaultdict(dict)
+    for image, path in pairing.pairs:
+        grid = grid_of(image, reading)
+        if grid is None:
+            continue
+        if shared and transform_of(grid) is None:
+            pairing.lone_images.append(image)
+        elif is_folder(path):
+            files = _slices_in(path, lone_masks)
+            if grid.shape[:-2] != (len(files),):
+                raise ValueError(f"{path} holds {len(files):,} slices, but {image} has shape {grid.shape}")
+            plane = Grid(grid.shape[-2:])
+            pairs.append(Pair(image, grid, [mask_of(file, image, plane) for file in files], True))
+        elif volumes and len(grid.shape) == 2 and is_folder(Path(images)):
+            slices[image.parent][image] = path
+        else:
+            pairs.append(Pair(image, grid, [mask_of(path, image, grid)]))
+    for folder, mask_paths in slices.items():
+        if grid := grid_of(folder, reading):
+            files = _slices_in(folder, [*mask_paths, *pairing.lone_images])
+            plane = Grid(grid.shape[-2:])
+            parts = [mask_of(mask_paths[file], file, plane) if file in mask_paths else None for file in files]
+            pairs.append(Pair(folder, grid, parts, True))
+    lone_images = [path for path in pairing.lone_images if path.parent not in slices]
+    return Pairs(pairs, lone_images, pairing.lone_masks)
+
+
+def _is_placed(mask: Path) -> bool:
+    """Whether a mask may have a place on the earth, and so serve a whole folder of images."""
+    if is_vector(mask):
+        return True
+    try:
+        with open_stored(mask) as stored:
+            return transform_of(stored.grid) is not None
+    except ValueError:
+        return False
+
+
+def _slices_in(folder: Path, paths: list[Path]) -> list[Path]:
+    return sorted((path for path in paths if path.parent == folder), key=lambda path: natural_key(path.name))
+
+
+def _with_folders(pairing: Pairing) -> Pairing:
+    """Also pair folders of slices whose files found no partner: by the folder's name, or as the only two left."""
+    pairs = list(pairing.pairs)
+    left = pairing.lone_images
+    right = pairing.lone_masks
+    if not pairs and all(len({path.parent for path in side}) == 1 for side in (left, right)):
+        image, mask = (side[0] if len(side) == 1 else side[0].parent for side in (left, right))
+        if len(left) + len(right) > 2:
+            return Pairing([(image, mask)], [], [])
+    used = {path.parent for pair in pairs for path in pair}
+    images, masks = (
+        {bare_name(unit): unit for unit in itertools.chain(side, {path.parent for path in side} - used)}
+        for side in (left, right)
+    )
+    found = [(images[name], masks[name]) for name in sorted(images.keys() & masks.keys()) if name]
+    taken = {path for pair in found for path in pair}
+    left, right = ([path for path in side if not taken & {path, path.parent}] for side in (left, right))
+    return Pairing(pairs + found, left, right)
+
+
+def _mask_readings(reading: Reading, predictions: bool) -> tuple[Reading, ...]:
+    """A mask may be laid out as its image is, or be a plain file. Only a truth has the options for itself."""
+    axes = reading.axes and reading.axes.replace("C", "").replace("S", "")
+    nodata = reading.nodata if predictions else None
+    choices = itertools.product((reading.series, None), (reading.level, None), (axes, reading.axes, None))
+    return tuple(
+        dict.fromkeys(Reading(axes, series, level, nodata=nodata) for series, level, axes in choices)
+    )
