@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend, resolve
 from gpuseg.backends.primitives.adjacency import RegionGraph
-from gpuseg.backends.primitives.regions import join, look_up
+from gpuseg.backends.primitives.regions import join, look_up, neighbour_slices
 from gpuseg.regions.colours import SPREAD
 from gpuseg.regions.merging import Geometry, Merging, Round, replay
 
@@ -63,11 +63,8 @@ class Regions:
             labels = self._draw(self.n_regions)
             means = backend.to_device(self.graph.sums / self.graph.sizes[:, None], np.float32)
             strength = xp.zeros(labels.shape, np.float32)
-            for axis in range(labels.ndim):
-                own, following, out = (
-                    array.swapaxes(0, axis)[key]
-                    for array, key in ((labels, np.s_[:-1]), (labels, np.s_[1:]), (strength, np.s_[:-1]))
-                )
+            for these, next_ones in neighbour_slices(labels.ndim):
+                own, following, out = labels[these], labels[next_ones], strength[these]
                 at = xp.nonzero((own != following) & (own > 0) & (following > 0))
                 steps = means[own[at] - 1] - means[following[at] - 1]
                 distance = xp.sqrt(sum((step * step for step in steps.T), np.float32(1)))

@@ -34,12 +34,16 @@ def components(backend: Backend, counts: Array, required: int, valid: Array) -> 
     """
 
 
+def neighbour_slices(ndim: int) -> list[tuple[tuple, tuple]]:
+    """For x, y and z in turn: the index of the pixels that have a next one along that axis, and of those next ones."""
+    later_axes = [(slice(None),) * direction for direction in range(ndim)]
+    return [((..., slice(-1), *later), (..., slice(1, None), *later)) for later in later_axes]
+
+
 def connected(backend: Backend, labels: Array) -> tuple[Array, np.ndarray]:
     """The :func:`components` of equal value in (B, *shape) integer maps. Negative pixels are not valid."""
     equal = backend.xp.zeros((len(labels), labels.ndim - 1, *labels.shape[1:]), np.uint16)
-    for direction in range(labels.ndim - 1):
-        later_axes = (slice(None),) * direction
-        own, following = (..., slice(-1), *later_axes), (..., slice(1, None), *later_axes)
+    for direction, (own, following) in enumerate(neighbour_slices(labels.ndim - 1)):
         equal[:, direction][own] = labels[own] == labels[following]
     return components(backend, equal, 1, backend.to_device(labels >= 0))
 
