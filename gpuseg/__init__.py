@@ -7,6 +7,7 @@ __version__ = "0.2.0"
 
 # Each name is imported on first use, which keeps `import gpuseg` and `gpuseg --help` quick.
 _HOMES = {
+    "ObjectSegmenter": "objects.estimator",
     "PixelClassifier": "classifier.estimator",
     "Segmentation": "consensus.result",
     "canny": "ops.canny",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from gpuseg.consensus.result import Segmentation as Segmentation
     from gpuseg.files.images import read_image as read_image
     from gpuseg.files.labels import read_labels as read_labels
+    from gpuseg.objects.estimator import ObjectSegmenter as ObjectSegmenter
     from gpuseg.objects.split import split_objects as split_objects
     from gpuseg.ops.canny import canny as canny
     from gpuseg.ops.coassociation import coassociation as coassociation

@@ -1,0 +1,263 @@
+"""The public face of learned objects."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from gpuseg.backends import Array, Backend, Device, resolve
+from gpuseg.classifier.estimator import PixelClassifier
+from gpuseg.classifier.inputs import as_bands, model_input, training_examples
+from gpuseg.classifier.model import Model
+from gpuseg.classifier.storage import load_model, save_model
+from gpuseg.core.arguments import whole_number
+from gpuseg.core.axes import ChannelAxis
+from gpuseg.core.box import Box, PerAxis
+from gpuseg.core.source import ArraySource, Source
+from gpuseg.execute.jobs import run_jobs
+from gpuseg.objects.learned import ByModel
+from gpuseg.objects.lessons import Lesson, read_lessons
+from gpuseg.objects.pipeline import Objects, check_out, find_objects
+from gpuseg.objects.selection import PRIORS, Judge, judge_by
+from gpuseg.objects.zones import ZONES
+
+_PARAMETERS = ("ndim", "random_state", "device", "threads")
+_MOST_SIGMA = 16
+
+
+class ObjectSegmenter:
+    """Learns from masks that number their objects, and numbers the objects of other images.
+
+    A :class:`PixelClassifier` learns how deep in its object each pixel lies. A watershed cuts that depth into
+    fragments, one forest joins them, and another chooses the objects among all that this offers.
+
+    Parameters
+    ----------
+    ndim : {2, 3}
+        With 3, objects are solids. With 2, a volume is taken plane by plane.
+    random_state : int or None
+        On the CPU, one seed gives one model.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+        Where it runs.
+    threads : int, optional
+        The number of CPU threads; by default, one for each core.
+
+    Attributes
+    ----------
+    report_ : dict
+        That of the pixel classifier, and ``"n_objects"``.
+    n_channels_, bands_, spacing_
+        As for :class:`PixelClassifier`.
+
+    Examples
+    --------
+    >>> import numpy as np, gpuseg
+    >>> y, x = np.mgrid[:64, :64]
+    >>> inside = np.hypot(y % 16 - 8, x % 16 - 8) < 6
+    >>> mask = inside * (1 + y // 16 * 4 + x // 16)
+    >>> image = inside + np.random.default_rng(0).normal(0, 0.1, (64, 64))
+    >>> int(gpuseg.ObjectSegmenter().fit(image, mask).predict(image).max())
+    16
+    """
+
+    def __init__(
+        self,
+        *,
+        ndim: int = 2,
+        random_state: int | None = 0,
+        device: Device = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self.ndim = ndim
+        self.random_state = random_state
+        self.device = device
+        self.threads = threads
+
+    def fit(
+        self,
+        images: Any,
+        masks: Any,
+        *,
+        channel_axis: ChannelAxis = "auto",
+        spacing: Any = None,
+        bands: Sequence[int] | None = None,
+    ) -> Self:
+        """Train on one image or volume and its mask, or on any number of them.
+
+        Parameters
+        ----------
+        images : array with or without channels, or an iterable of them
+            Their labelled parts are held in memory.
+        masks : array of whole numbers with one value for each pixel, or an iterable of them
+            0 is the background, objects that touch have different numbers, and negative pixels are unlabelled.
+        channel_axis, spacing, bands
+            As for :meth:`PixelClassifier.fit`.
+        """
+        from gpuseg.objects.training import train
+
+        ndim = whole_number(self.ndim, "ndim", 2, 3)
+        seed = None if self.random_state is None else whole_number(self.random_state, "random_state", 0)
+        bands = as_bands(bands)
+        examples = training_examples(
+            images, masks, ndim=ndim, channel_axis=channel_axis, spacing=spacing, bands=bands
+        )
+        resolve(self.device, self.threads)
+        host = resolve("cpu", self.threads)
+
+        def fit_stack(lessons: Sequence[Lesson]) -> PixelClassifier:
+            stack = PixelClassifier((), **self.get_params())
+            return stack.fit([one.image for one in lessons], [one.zones for one in lessons], bands=bands)
+
+        return self._adopt(
+            train(host, read_lessons(host, examples, ndim), fit_stack, np.random.default_rng(seed))
+        )
+
+    def predict(
+        self,
+        image: Any,
+        *,
+        channel_axis: ChannelAxis = "auto",
+        spacing: Any = None,
+        tile: int | None = None,
+        out: Any = None,
+    ) -> Array:
+        """The object of each pixel: int32 from 1 up, 0 for the background, and -1 where there is no data.
+
+        The options are those of :meth:`PixelClassifier.predict`. Objects that cross tiles are whole, and the result
+        does not depend on ``tile``. In a stack of planes or volumes, the numbers run on from one to the next.
+        """
+        source = self._source(image, channel_axis)
+        check_out(out, source.shape)
+        tile = None if tile is None else whole_number(tile, "tile", 1)
+        return self._find(*self._method(source, spacing), tile).whole(out)
+
+    def predict_many(
+        self, images: Iterable[Any], *, channel_axis: ChannelAxis = "auto", spacing: Any = None
+    ) -> Iterator[Array]:
+        """The objects of any iterable of images of any sizes: lazily and in order."""
+        self.to_model()
+        sources = (self._source(image, channel_axis) for image in images)
+        limit = resolve(self.device, self.threads, many=True).grain.tile_side ** 2
+
+        def results() -> Iterator[Array]:
+            for is_small, group in itertools.groupby(sources, lambda source: source.bounds.size <= limit):
+                if is_small:
+                    yield from self._side_by_side(group, spacing)
+                else:
+                    yield from (self.predict(source, spacing=spacing) for source in group)
+
+        return results()
+
+    def predict_boxes(
+        self, source: Source, chunks: PerAxis, *, spacing: Any = None
+    ) -> Iterator[tuple[Box, Array]]:
+        """For gpuseg's own pipelines: each box of a grid of ``chunks`` with its labels, in raster order."""
+        yield from self._find(*self._method(self._source(source, "auto"), spacing)).boxes(chunks)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which appears whole or not at all."""
+        save_model(self.to_model(), path)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], *, device: Device = "auto", threads: int | None = None
+    ) -> Self:
+        """A saved model, for any device. The file holds no code; a damaged or newer one is a ValueError."""
+        return cls.from_model(
+            load_model(path, "objects"), device=device, threads=threads, name=os.fspath(path)
+        )
+
+    @classmethod
+    def from_model(
+        cls, model: Model, *, device: Device = "auto", threads: int | None = None, name: str = "the model"
+    ) -> Self:
+        """For gpuseg's own pipelines: the inverse of :meth:`to_model`."""
+        if not _is_whole(model):
+            raise ValueError(f"{name} is damaged: it lacks a part of a model of objects")
+        return cls(ndim=model.ndim, device=device, threads=threads)._adopt(model)
+
+    def to_model(self) -> Model:
+        """For gpuseg's own pipelines: all that was learnt, as plain data."""
+        if not hasattr(self, "_stack"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError("this ObjectSegmenter is not fitted yet; call fit, or ObjectSegmenter.load")
+        return self._stack.to_model()
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments of the constructor."""
+        return {name: vars(self)[name] for name in _PARAMETERS}
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Change arguments of the constructor. ``device`` and ``threads`` take effect without a new fit."""
+        if unknown := parameters.keys() - set(_PARAMETERS):
+            raise ValueError(f"there is no parameter {min(unknown)!r}; pass some of {', '.join(_PARAMETERS)}")
+        vars(self).update(parameters)
+        return self
+
+    def __repr__(self) -> str:
+        return (
+            f"ObjectSegmenter({', '.join(f'{name}={value!r}' for name, value in self.get_params().items())})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what was prepared for a device, which another process may not have."""
+        return vars(self) | {"_judges": {}}
+
+    def _adopt(self, model: Model) -> Self:
+        self._stack = PixelClassifier.from_model(model)
+        self._judges: dict[str, list[Judge]] = {}
+        self.report_ = model.report
+        self.n_channels_ = model.form.n_channels
+        self.bands_ = model.bands
+        self.spacing_ = model.spacing
+        return self
+
+    def _source(self, image: Any, channel_axis: ChannelAxis) -> Source:
+        model = self.to_model()
+        return model_input(
+            image, channel_axis, "image", ndim=model.ndim, n_channels=self.n_channels_, bands=model.bands
+        )
+
+    def _method(self, source: Source, spacing: Any, *, many: bool = False) -> tuple[Backend, ByModel]:
+        model = self.to_model()
+        self._stack.set_params(device=self.device, threads=self.threads)
+        predictor = self._stack.predictor(["probabilities"], spacing=spacing, like=source, many=many)
+        backend = predictor.backend
+        if backend.describe() not in self._judges:
+            with backend.active():
+                small_size = model.settings["small_size"]
+                judges = [judge_by(backend, name, model.learners[name], small_size) for name in PRIORS]
+            self._judges[backend.describe()] = judges
+        return backend, ByModel(predictor, predictor.check(source), *self._judges[backend.describe()])
+
+    def _find(self, backend: Backend, method: ByModel, tile: int | None = None) -> Objects:
+        source = method.image.source
+        return find_objects(backend.for_inputs(source), method, source.shape, tile)
+
+    def _side_by_side(self, sources: Iterable[Source], spacing: Any) -> Iterator[Array]:
+        def take(source: Source) -> ByModel:
+            # A copy, since the caller may reuse its buffer for the next.
+            copy = ArraySource(source.read(source.bounds).copy(), source.ndim, source.spacing)
+            return self._method(copy, spacing, many=True)[1]
+
+        def work(worker: Backend, method: ByModel) -> Array:
+            return self._find(worker, method).whole()
+
+        methods = map(take, sources)
+        for first in methods:
+            done = run_jobs(first.predictor.backend, work, itertools.chain([first], methods))
+            yield from (labels for _, labels in done)
+
+
+def _is_whole(model: Model) -> bool:
+    numbers = [model.settings.get("sigma"), model.settings.get("small_size")]
+    return (
+        all(name in model.learners and len(model.learners[name].forest.bias) == 2 for name in PRIORS)
+        and all(isinstance(number, float) and 0 < number < np.inf for number in numbers)
+        and model.settings["sigma"] <= _MOST_SIGMA
+        and set(model.classes.tolist()) <= set(ZONES)
+        and isinstance(model.report.get("n_objects"), int)
+    )

@@ -1,0 +1,88 @@
+"""Finding objects with a trained model."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuseg.backends import Array, Backend
+from gpuseg.classifier.inputs import spacing_of
+from gpuseg.classifier.model import Model
+from gpuseg.classifier.prediction import Input, Predictor
+from gpuseg.core.box import Box
+from gpuseg.features.planes import scale_channels
+from gpuseg.objects.graph import Graph
+from gpuseg.objects.pipeline import in_section
+from gpuseg.objects.selection import Judge, select_objects
+from gpuseg.objects.shapes import pixel_shape
+from gpuseg.objects.zones import make_maps
+
+THRESHOLD = 0.5
+"""The probability above which a pixel may belong to an object."""
+_READ_VALUES = 1 << 24
+
+
+class ByModel(NamedTuple):
+    """The method of :func:`find_objects` for one image."""
+
+    predictor: Predictor
+    image: Input
+    joining: Judge
+    keeping: Judge
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        model = self.predictor.request.model
+        return training_units(model, spacing_of(self.image.source, self.predictor.spacing, model.ndim))
+
+    def values(self, backend: Backend, index: tuple[int, ...], box: Box) -> tuple[Array, Array | None]:
+        model = self.predictor.request.model
+        sigma = model.settings["sigma"] / min(self.spacing)
+        reach = [math.ceil(4 * sigma * min(self.spacing) / size) for size in self.spacing]
+        window = box.grown(reach, Box.whole(self.image.source.shape[len(index) :]))
+        place = in_section(window, index)
+        probabilities = self.predictor.on_device(backend, self.image, place)["probabilities"][
+            (0,) * len(index)
+        ]
+        brightness, missing = read_brightness(backend, model, self.image, place)
+        maps = make_maps(
+            backend,
+            probabilities,
+            model.classes,
+            brightness.reshape(window.shape),
+            threshold=THRESHOLD,
+            sigma=sigma,
+            spacing=self.spacing,
+        )
+        inner = box.within(window).slices
+        return maps[inner], None if missing is None else missing.reshape(window.shape)[inner]
+
+    def choose(self, backend: Backend, graph: Graph, bounds: Box) -> Array:
+        return select_objects(backend, graph, bounds, self.spacing, self.joining, self.keeping)
+
+
+def training_units(model: Model, spacing: tuple[float, ...] | None) -> tuple[float, ...]:
+    """The size of a pixel, in units of the finest side of a training pixel."""
+    if model.spacing and spacing:
+        return tuple(size / min(model.spacing) for size in spacing)
+    return pixel_shape(spacing or model.spacing, model.ndim)
+
+
+def read_brightness(backend: Backend, model: Model, image: Input, box: Box) -> tuple[Array, Array | None]:
+    """The mean of the channels as the model scales them, and where they have no data, if any may lack it."""
+    xp = backend.xp
+    brightness = xp.empty(box.shape, np.float32)
+    for part in box.split(_READ_VALUES // image.source.n_channels, box.shape):
+        pixels = image.conversion.apply(backend, backend.to_device(image.source.read(part)))
+        total = xp.zeros(part.shape, np.float32)
+        for channel in scale_channels(
+            backend, pixels.reshape(-1, *pixels.shape[-3:]), model.extractor.scaling
+        ):
+            total += channel.reshape(part.shape)
+        if pixels.dtype.kind == "f":
+            total = xp.where(xp.isfinite(pixels).all(axis=-1), total, np.float32(np.nan))
+        brightness[part.within(box).slices] = total / np.float32(pixels.shape[-1])
+    if image.source.dtype.kind != "f":
+        return brightness, None
+    missing = xp.isnan(brightness)
+    return xp.where(missing, np.float32(0), brightness), missing

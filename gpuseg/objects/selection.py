@@ -1,0 +1,118 @@
+"""Choosing objects among fragments. One forest joins them round by round, and another rates all that arises."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gpuseg.backends import Array, Backend
+from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
+from gpuseg.classifier.model import Learner
+from gpuseg.core.box import Box
+from gpuseg.objects.graph import Graph, join_best
+from gpuseg.objects.traits import Description, Traits
+from gpuseg.objects.zones import FULL
+
+Judge: TypeAlias = Callable[[Backend, Traits], Array]
+"""A probability for each fragment or border."""
+
+_SURE_ROUNDS = (0.85, 0.7)
+"""The probabilities that the first joins need. They are final, while those of later rounds only offer a choice."""
+_LATER_ROUNDS = (0.5,) * 10
+_WORTH_KEEPING = 0.3
+_ROWS_AT_ONCE = 1 << 18
+
+
+def joining_prior(backend: Backend, traits: Traits, small_size: float) -> Array:
+    """The log odds before any training: fragments are one if the pass between them is nearly as high as they."""
+    return 8 * (backend.xp.maximum(traits["saddle over peak"], 0.5) - 0.8)
+
+
+def keeping_prior(backend: Backend, traits: Traits, small_size: float) -> Array:
+    """The log odds before any training: an object is certain, and not far smaller than those that were labelled."""
+    too_small = backend.xp.clip(backend.xp.log(traits["size"] / small_size), -3, 0)
+    return 2 * too_small + 6 * (traits["mean object"] / FULL - 0.8)
+
+
+PRIORS = {"joining": joining_prior, "keeping": keeping_prior}
+
+
+def judge_by(backend: Backend, name: str, learner: Learner, small_size: float) -> Judge:
+    """The forest that corrects the prior of this ``name``, ready on a device."""
+    prepared = prepare_forest(backend, learner.forest)
+    backend.to_host(backend.xp.zeros(1))  # Waits for the uploads, which other streams may read next.
+
+    def judge(worker: Backend, traits: Traits) -> Array:
+        xp = worker.xp
+        if unknown := [name for name in learner.inputs if name not in traits]:
+            raise ValueError(
+                f"the model reads {unknown[0]!r}, which is newer than this release; upgrade gpuseg"
+            )
+        odds = PRIORS[name](worker, traits, small_size)
+        for start in range(0, len(odds) if learner.inputs else 0, _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            features = xp.stack([traits[trait][rows] for trait in learner.inputs]).astype(np.float32)
+            scores = xp.empty((2, features.shape[1]), np.float32)
+            forest_scores(worker, prepared, features, scores)
+            odds[rows] += scores[1]
+        return 1 / (1 + xp.exp(-odds))
+
+    return judge
+
+
+class Round(NamedTuple):
+    numbers: Array
+    """What each fragment of the round before has become."""
+    description: Description
+
+
+def offer_rounds(
+    backend: Backend, graph: Graph, bounds: Box, spacing: Sequence[float], joining: Judge
+) -> Iterator[Round]:
+    """The fragments after the sure joins, and then after each later round that joins any."""
+    xp = backend.xp
+    numbers = xp.arange(graph.n_fragments, dtype=np.int32)
+    description = Description(xp, graph, bounds, spacing)
+    chances = None
+    for index, needed in enumerate(_SURE_ROUNDS + _LATER_ROUNDS):
+        if index == len(_SURE_ROUNDS):
+            yield Round(numbers, description)
+        is_later = index >= len(_SURE_ROUNDS)
+        joined = graph
+        if len(description.borders.first):
+            chances = joining(backend, description.of_borders()) if chances is None else chances
+            joined, step = join_best(backend, graph, description.borders, chances - needed)
+        if joined is graph:
+            if is_later:
+                return
+            continue
+        graph = joined
+        description = Description(xp, graph, bounds, spacing)
+        chances = None
+        if is_later:
+            yield Round(step, description)
+        else:
+            numbers = step.take(numbers)
+
+
+def select_objects(
+    backend: Backend, graph: Graph, bounds: Box, spacing: Sequence[float], joining: Judge, keeping: Judge
+) -> Array:
+    """For each fragment, the lowest fragment of its object, or -1.
+
+    The rounds form a tree. Of its sets of objects that do not overlap, this is the one with the most that are
+    expected to be right, where each costs ``_WORTH_KEEPING``.
+    """
+    xp = backend.xp
+    fragments = groups = xp.arange(graph.n_fragments, dtype=np.int32)
+    chosen = xp.full(graph.n_fragments, -1, np.int32)
+    best = xp.zeros(graph.n_fragments)
+    for numbers, description in offer_rounds(backend, graph, bounds, spacing, joining):
+        groups = numbers.take(groups)
+        as_one = keeping(backend, description.of_fragments()) - _WORTH_KEEPING
+        in_parts = xp.bincount(numbers, best)
+        best = xp.maximum(as_one, in_parts)
+        lowest = xp.full(len(best), graph.n_fragments, np.int32)
+        xp.minimum.at(lowest, groups, fragments)
+        chosen = xp.where((as_one > in_parts).take(groups), lowest.take(groups), chosen)
+    return chosen
