@@ -14,6 +14,7 @@ from gpuseg.files.sinks import Meaning, SpooledSink, Target, checksum_of, checks
 from gpuseg.files.stored import StoredArray
 
 _HEADER_BYTES = 1024
+_RECORD_BYTES = 80
 _GEOMETRY = (
     "mx",
     "my",
@@ -87,10 +88,11 @@ class MrcSink(SpooledSink):
         dtype = np.dtype(np.uint16 if meaning.dtype.kind == "u" else np.float32)
         crc = checksum_of(data for _, data in self._replay(dtype, compressed=False))
         note = sealed(meaning.note, "crc32", crc).encode()
-        note += bytes(-len(note) % 16)
+        note += b" " * (-len(note) % _RECORD_BYTES)
         with self._mrcfile.new(self.target.temporary) as file:
             file.set_extended_header(np.frombuffer(note, "V1"))
             header = file.header
+            header.exttyp = "MRCO"  # The kind that is lines of text.
             header.mode = self._mrcfile.utils.mode_from_dtype(dtype)
             header.nx = header.mx = grid.shape[-1]
             header.ny = header.my = grid.shape[-2]
@@ -108,7 +110,7 @@ class MrcSink(SpooledSink):
 
 
 def note_text(path: str) -> bytes:
-    return _read_header(path)[1].tobytes().rstrip(b"\0")
+    return _read_header(path)[1].tobytes()
 
 
 def checksum(path: str) -> int:

@@ -43,9 +43,16 @@ def display_limits(image: Source) -> Limits:
 
 
 def draw_overlay(
-    image: np.ndarray, labels: np.ndarray, legend: Legend | None = None, limits: Limits | None = None
+    image: np.ndarray,
+    labels: np.ndarray,
+    legend: Legend | None = None,
+    limits: Limits | None = None,
+    objects: bool = False,
 ) -> np.ndarray:
-    """``image`` as (H, W, 3) uint8, with each region or class tinted and outlined in its colour."""
+    """``image`` as (H, W, 3) uint8, with each region or class tinted and outlined in its colour.
+
+    The background of ``objects`` stays as it is.
+    """
     low, high = limits or display_limits(as_source(image, -1))
     outline = np.zeros(labels.shape, bool)
     for edge, values in ((outline, labels), (outline.T, labels.T)):
@@ -62,6 +69,8 @@ def draw_overlay(
             shown = np.fmin(np.fmax(scaled, 0), 255).astype(np.uint8)  # NaN is black.
         picture[rows] = (shown * np.uint16(5) + colours * np.uint16(3)) >> 3
         picture[rows][outline[rows]] = colours[outline[rows]]
+        if objects:
+            np.copyto(picture[rows], shown, where=labels[rows, :, None] == 0)
     return picture
 
 
@@ -78,9 +87,5 @@ def _colours(labels: np.ndarray, legend: Legend | None) -> np.ndarray:
         return unpack(label_colours()).take(wrapped, axis=0, mode="clip")
     classes = np.array(sorted(legend.classes), np.int64)
     places = np.arange(len(classes) + 1)
-    colours = (
-        classes
-        if legend.colours
-        else label_colours()[classes if classes[-1] < 256 else places[:-1] % 255 + 1]
-    )
+    colours = map(legend.colour, classes.tolist())
     return unpack(np.array([0, *colours])).take(translate(labels, np.array([-1, *classes]), places), axis=0)

@@ -37,7 +37,10 @@ class PictureSamples(Samples):
         )
         file.seek(0)
         # Image.open would import every common plugin, and apply Pillow's own, lower limit on pixels.
-        picture = getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")(file)
+        open_picture = getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
+        if isinstance(file, _WholeFile):  # Pillow would pass over a decoder's errors too.
+            open_picture(io.BytesIO(file.getvalue())).verify()
+        picture = open_picture(file)
         if getattr(picture, "is_animated", False):
             raise Refusal("the file is an animation; save its frames as separate files or as a TIFF stack")
         self._file = file

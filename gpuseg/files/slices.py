@@ -122,8 +122,8 @@ def _check_sequence(names: list[str]) -> None:
             f"names such as {names[0]} and {names[-1]} count more than slices, perhaps channels or times; "
             "give each volume a folder of its own"
         )
-    if len(counters) == 1:
-        steps = np.diff(counters[0])
+    if len(names) > 1 and len(keys[0]) > 1 and len(counters) <= 1:
+        steps = np.diff(counters[0] if counters else [0] * len(names))
         usual = np.median(steps)
         # Positions that were rounded to whole numbers may differ by one more or less.
         if (odd := np.flatnonzero(np.abs(steps - usual) >= usual / 2)).size:

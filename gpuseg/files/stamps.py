@@ -11,8 +11,15 @@ from gpuseg.files.formats import format_of
 from gpuseg.files.note import Note, parse_note
 
 _PNG_END = b"IEND\xaeB`\x82"
-_MODULES = {"Hdf5": "hdf5", "Nifti": "nifti", "Mrc": "mrc"}
-"""Each has ``note_text(path)`` and ``checksum(path)``, as has ``zarrs``."""
+_MODULES = {
+    "Hdf5": "hdf5",
+    "Nifti": "nifti",
+    "Mrc": "mrc",
+    ".csv": "tables",
+    ".gpkg": "polygons",
+    ".geojson": "polygons",
+}
+"""By format, or else by suffix. Each has ``note_text(path)`` and ``checksum(path)``, as has ``zarrs``."""
 
 
 def read_note(path: PathLike) -> Note | None:
@@ -53,7 +60,7 @@ def _note_and_check(path: str) -> tuple[Note | None, Callable[[Note], bool]]:
         name = "zarrs"
         if not os.path.isdir(path):
             with open(path, "rb", buffering=1024) as file:
-                name = _MODULES.get(format_of(path, file) or "", "")
+                name = _MODULES.get(format_of(path, file) or os.path.splitext(path)[1].lower(), "")
                 if not name:
                     note = parse_note(embedded_text(file))
                     size = file.seek(0, os.SEEK_END)

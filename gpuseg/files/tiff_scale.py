@@ -79,14 +79,14 @@ def _ome_fields(xml: str, image: int) -> dict[str, Any]:
     return {key: value for key, value in pixels.items() if key.startswith(("PhysicalSize", "TimeIncrement"))}
 
 
-def _plane(x: Any, y: Any, unit: str) -> Lengths:
-    if not float(x) > 0 < float(y):
+def _plane(x: float, y: float, unit: str) -> Lengths:
+    if min(x, y) <= 0:
         raise ValueError("no size")
-    return {"X": (float(x), unit), "Y": (float(y), unit)}
+    return {"X": (float(f"{x:.12g}"), unit), "Y": (float(f"{y:.12g}"), unit)}
 
 
 def _aperio(tiff: Any, page: Any) -> Lengths:
-    size = re.findall(r"\|\s*MPP\s*=\s*([\d.]+)", page.description)[0]
+    size = float(re.findall(r"\|\s*MPP\s*=\s*([\d.]+)", page.description)[0])
     return _plane(size, size, "µm")
 
 
@@ -102,7 +102,7 @@ def _zeiss_sem(tiff: Any, page: Any) -> Lengths:
 
 
 def _olympus(tiff: Any, page: Any) -> Lengths:
-    stated = tiff.sis_metadata
+    stated = page.tags["OlympusSIS"].value  # The first page may be a preview without it.
     return _plane(stated["pixelsizex"] * 1e6, stated["pixelsizey"] * 1e6, "µm")
 
 

@@ -109,8 +109,8 @@ def _calibration(grid: Grid, convention: str, shape: tuple[int, ...], axes: str)
             # OME calls every kind of plane Z or T.
             if not set(grid.axes) <= set("TZYX"):
                 axes = ("T" if grid.ndim == 3 else "TZ") + axes[grid.ndim - 2 :]
-            for axis, size in sizes.items() if grid.container != "ome" else ():
-                unit = "in" if grid.unit == "inch" else grid.unit
+            unit = "in" if grid.unit == "inch" else grid.unit
+            for axis, size in sizes.items() if unit else ():
                 stated |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": unit}
         options = {"metadata": {"axes": axes, **stated}}
     if resolution and all(1 / _LARGEST_RESOLUTION < count < _LARGEST_RESOLUTION for count in resolution[:2]):

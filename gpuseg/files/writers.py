@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ import numpy as np
 from gpuseg.core.atomic import replacing
 from gpuseg.core.box import Box
 from gpuseg.files import finding
+from gpuseg.files.encoder import Encoder, object_code
 from gpuseg.files.errors import PathLike, Refusal
 from gpuseg.files.formats import open_samples
 from gpuseg.files.grid import Grid, Reading
-from gpuseg.files.label_codes import LabelCode, class_code, region_code
+from gpuseg.files.label_codes import LabelCode, region_code
 from gpuseg.files.legend import Legend
 from gpuseg.files.note import make_note
 from gpuseg.files.sinks import Meaning, PngSink, Sink, Target
@@ -74,12 +75,13 @@ def open_writer(
     stamp: str = "",
     fields: Mapping[str, Any] | None = None,
     chunks: Sequence[int] | None = None,
+    objects: bool = False,
 ) -> Iterator["Writer"]:
     """A writer whose file appears when the block ends, if it ends well and every pixel has been written.
 
-    ``grid`` is the input's. ``kind`` is ``"labels"`` (regions with 0 for no data or, given ``legend``, classes
-    with -1) or one of ``EXTRAS``. ``fields`` go into the note. ``chunks`` are those that a Zarr or an HDF5
-    file is to store: the boxes that will come should be made of whole ones.
+    ``grid`` is the input's. ``kind`` is one of ``EXTRAS``, or ``"labels"``: regions with 0 for no data, classes
+    of ``legend`` with -1, or ``objects`` with 0 for the background and -1. ``fields`` go into the note.
+    ``chunks`` are those that a Zarr or an HDF5 file is to store: the boxes should be made of whole ones.
     """
     path = Path(path)
     suffix = finding.split_suffix(path.name)[1].lower()
@@ -91,7 +93,7 @@ def open_writer(
         )
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
-    encoder = _Encoder.of(kind, legend, suffix, grid)
+    encoder = Encoder.of(kind, None if objects and kind == "labels" else legend, suffix, grid)
     wanted = tuple(chunks or (_VOLUME_CHUNK if "Z" in grid.axes else _PLANE_CHUNK))[-grid.ndim :]
     chunks = tuple(map(min, (1,) * (grid.ndim - len(wanted)) + wanted, grid.shape))
     module, name = _SINKS[suffix]
@@ -99,7 +101,7 @@ def open_writer(
         target = Target(path, temporary, kind, grid, chunks, encoder.channels, encoder.dtype)
         try:
             with closing(getattr(import_module(f"gpuseg.files.{module}"), name)(target)) as sink:
-                writer = Writer(sink, encoder)
+                writer = Writer(sink, encoder, objects)
                 yield writer
                 writer.finish(stamp, fields or {})
         except Refusal as error:
@@ -113,10 +115,11 @@ def write_labels(
     legend: Legend | None = None,
     stamp: str = "",
     fields: Mapping[str, Any] | None = None,
+    objects: bool = False,
 ) -> None:
     """Write a whole ``(H, W)`` map, or a stack of them, so that ``read_labels`` gives the same values."""
     grid = grid or Grid(labels.shape, "TZYX"[-labels.ndim :].rjust(labels.ndim, "Q"))
-    with open_writer("labels", path, grid, legend, stamp, fields) as writer:
+    with open_writer("labels", path, grid, legend, stamp, fields, objects=objects) as writer:
         writer.write(Box.whole(grid.shape), labels)
 
 
@@ -129,53 +132,11 @@ def write_picture(
 
 
 @dataclass(frozen=True)
-class _Encoder:
-    """From the arrays of a pipeline to the samples of a file. Region ids stay as they are."""
-
-    kind: str
-    dtype: np.dtype
-    channels: tuple[int, ...] = ()
-    code: LabelCode | None = None
-    classes: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, kind: str, legend: Legend | None, suffix: str, grid: Grid) -> "_Encoder":
-        is_png = suffix == ".png"
-        if kind == "overlay":
-            return cls(kind, np.dtype(np.uint8), (3,))
-        if kind == "probabilities":
-            if legend is None:
-                raise ValueError("legend is None; probabilities need the classes of their channels")
-            names = tuple(map(legend.name, legend.classes))
-            return cls(kind, np.dtype(np.float32), (len(names),) if len(names) > 1 else (), classes=names)
-        if kind != "labels":
-            return cls(kind, np.dtype(np.uint16 if is_png else np.float32))
-        if legend is None:
-            return cls(kind, np.dtype(np.int32))
-        one_sample = grid.georeference is not None or suffix not in finding.TIFF_SUFFIXES
-        code = class_code(legend, not is_png, one_sample)
-        return cls(kind, code.dtype, code.encode(np.array([-1])).shape[1:], code)
-
-    def __call__(self, box: Box, array: np.ndarray) -> np.ndarray:
-        given = box.shape if self.kind == "labels" else box.shape + self.channels
-        if array.shape not in (given, (*given, 1)):
-            raise ValueError(f"the {self.kind} have shape {array.shape}, where their box needs {given}")
-        array = array.reshape(given)
-        if self.kind == "labels":
-            if array.dtype.kind not in "biu":
-                raise TypeError(f"labels has dtype {array.dtype}; pass whole numbers")
-            return array if self.code is None else self.code.encode(array)
-        if self.dtype == np.uint16:
-            return (np.fmin(np.fmax(array, 0), 1) * np.float32(65535) + 0.5).astype(np.uint16)  # NaN is 0.
-        return array.astype(self.dtype, casting="safe" if self.kind == "overlay" else "unsafe", copy=False)
-
-
-@dataclass(frozen=True)
 class Part:
     """Writes boxes of whole chunks into an unfinished Zarr. It can be pickled, and so work in any process."""
 
     sink: Sink
-    encode: _Encoder
+    encode: Encoder
 
     def write(self, box: Box, array: np.ndarray) -> None:
         if _chunks_around(box, self.sink) != box:
@@ -189,12 +150,13 @@ class Writer:
     A chunk that has come in part waits in memory for the rest.
     """
 
-    def __init__(self, sink: Sink, encode: _Encoder) -> None:
+    def __init__(self, sink: Sink, encode: Encoder, objects: bool) -> None:
+        self._objects = objects
         self.chunks = sink.chunks
         self._sink = sink
         self._encode = encode
         self._bounds = Box.whole(sink.target.grid.shape)
-        self._numbers_regions = encode.kind == "labels" and encode.code is None
+        self._holds_ids = encode.kind == "labels" and encode.code is None
         self._lock = threading.Lock()
         self._waiting: dict[Box, tuple[np.ndarray, int]] = {}
         self._n_written = 0
@@ -204,7 +166,7 @@ class Writer:
     def write(self, box: Box, array: np.ndarray) -> None:
         """``array`` has the shape of the box, and channels after that if the output has any."""
         samples = self._encode(box, array)
-        if self._numbers_regions:
+        if self._holds_ids:
             samples = self._narrowed(samples)
         self.filled(box)
         covered = _chunks_around(box, self._sink)
@@ -232,22 +194,28 @@ class Writer:
     def finish(self, stamp: str, fields: Mapping[str, Any]) -> None:
         if self._n_written < self._bounds.size or self._waiting:
             raise Refusal("fewer pixels were written than the image has")
-        sink = self._sink
         kind = self._encode.kind
-        code = self._encode.code
-        if self._numbers_regions and isinstance(sink, PngSink):
-            code = region_code(self._low, self._high, False, sink.samples)
-            sink.samples = code.encode(sink.samples)
-        elif self._numbers_regions:
-            code = region_code(self._low, self._high, True)
-            code = replace(code, form="numbers") if sink.is_shared else code
-        if code is not None:
-            note = make_note(kind, stamp, {**fields, **code.note})
-            sink.finish(Meaning(note, code.dtype, code.palette, code.nodata_sample))
+        if kind != "labels":
+            names = {"classes": self._encode.classes} if self._encode.classes else {}
+            nodata = None if kind == "overlay" else np.nan
+            self._sink.finish(
+                Meaning(make_note(kind, stamp, {**fields, **names}), self._encode.dtype, nodata=nodata)
+            )
             return
-        names = {"classes": self._encode.classes} if self._encode.classes else {}
-        nodata = None if kind == "overlay" else np.nan
-        sink.finish(Meaning(make_note(kind, stamp, {**fields, **names}), self._encode.dtype, nodata=nodata))
+        code = self._encode.code or self._code_of_ids()
+        note = make_note(kind, stamp, {**fields, **code.note, **({"objects": True} if self._objects else {})})
+        is_sample = code.dtype.kind == "i" or code.nodata >= 0
+        self._sink.finish(Meaning(note, code.dtype, code.palette, code.nodata_sample if is_sample else None))
+
+    def _code_of_ids(self) -> LabelCode:
+        png = self._sink if isinstance(self._sink, PngSink) else None
+        if self._objects:
+            code = object_code(self._low, self._high, png is not None)
+        else:
+            code = region_code(self._low, self._high, png is None, png.samples if png else None)
+        if png:
+            png.samples = code.encode(png.samples)
+        return code
 
     def _narrowed(self, ids: np.ndarray) -> np.ndarray:
         """In the narrowest type for the ids so far. The sink widens in the end what it took before."""

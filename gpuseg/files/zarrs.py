@@ -24,7 +24,8 @@ class ZarrSamples(Samples):
     def __init__(self, request: Request) -> None:
         zarr = bio_library("zarr")
         root = zarr.open(zarr.storage.LocalStore(Path(request.path), read_only=True), mode="r")
-        images = dict(_images(root, "", with_labels=request.reading.series is not None))
+        by_name = isinstance(request.reading.series, str) and not request.reading.series.isdecimal()
+        images = dict(_images(root, "", with_labels=by_name))
         node = list(images.values())[request.series(list(images))]
         pyramid = _pyramid(node)
         if pyramid is None:
@@ -68,7 +69,7 @@ def _pyramid(node: Any) -> dict[str, Any] | None:
 
 
 def _images(node: Any, name: str, with_labels: bool) -> Iterator[tuple[str, Any]]:
-    """The pyramids and the other arrays at and below a node. An image's own labels count only if asked for."""
+    """The pyramids and the other arrays at and below a node. An image's own labels are found only by name."""
     if hasattr(node, "shape"):
         if len(node.shape) >= 2 or not name:
             yield name, node

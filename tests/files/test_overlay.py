@@ -33,6 +33,13 @@ def test_flat_and_empty_images(value):
     assert draw_overlay(np.full((3, 3), value), np.zeros((3, 3), int)).shape == (3, 3, 3)
 
 
+def test_the_background_of_objects_is_not_tinted():
+    image = (RAMP * 255).astype(np.uint8)
+    picture = draw_overlay(image, BLOCKS, objects=True)
+    assert (picture[BLOCKS == 0] == image[BLOCKS == 0, None]).all()
+    np.testing.assert_array_equal(picture[BLOCKS > 0], draw_overlay(image, BLOCKS)[BLOCKS > 0])
+
+
 def test_a_tile_matches_the_whole_given_its_limits():
     tile = draw_overlay(RAMP[:8, :8], BLOCKS[:8, :8], limits=display_limits(as_source(RAMP)))
     np.testing.assert_array_equal(tile, draw_overlay(RAMP, BLOCKS)[:8, :8])

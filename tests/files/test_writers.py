@@ -102,6 +102,23 @@ def test_other_programs_see_the_values_in_colour_or_the_colours(tmp_path, name):
         np.testing.assert_array_equal(picture.convert("RGB"), to_rgb(colours[BLOCKS]))
 
 
+@both_formats
+@pytest.mark.parametrize("ids", [(0, 1, 2, 255), (0, -1, 1, 2), (0, 1, 300, 65535), (0, -1, 300, 65534)])
+def test_objects_are_plain_numbers_on_a_background_that_has_data(tmp_path, name, ids):
+    labels = np.array(ids)[BLOCKS]
+    write_labels(tmp_path / name, labels, objects=True)
+    np.testing.assert_array_equal(read_labels(tmp_path / name), labels)
+    with Image.open(tmp_path / name) as picture:
+        assert picture.mode != "P" and (np.array(picture) == labels)[labels >= 0].all()
+    if name == "a.tif":
+        assert (np.isnan(read_image(tmp_path / name)) == (labels < 0)).all()
+
+
+def test_too_many_objects_for_a_png_are_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"a\.png: .*70,000.*\.tif"):
+        write_labels(tmp_path / "a.png", np.array([[0, 70_000]]), objects=True)
+
+
 def test_the_label_colours_are_distinct_and_never_change():
     assert len(set(label_colours())) == 256
     assert zlib.crc32(label_colours().astype("<i4").tobytes()) == 251634957
