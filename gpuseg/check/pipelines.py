@@ -1,0 +1,73 @@
+"""Checks of the pipelines and of their learners."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+import gpuseg
+from gpuseg.backends import Backend
+from gpuseg.check.rules import check, close_values, same_regions, same_values
+from gpuseg.check.scene import Scene, scribbles
+
+
+@check("segment", same_regions(), lambda scene: scene.objects, same_regions(0.8))
+def _(scene: Scene, device: Backend) -> Any:
+    return gpuseg.segment(scene.photo, n_regions=scene.objects.max() + 1, device=device).labels
+
+
+@check("segment, preset paper", same_regions(), lambda scene: scene.objects, same_regions(0.7))
+def _(scene: Scene, device: Backend) -> Any:
+    return gpuseg.segment(scene.photo, preset="paper", min_size=scene.grey.size // 100, device=device).labels
+
+
+@check("segment_many", same_regions())
+def _(scene: Scene, device: Backend) -> Any:
+    images = [scene.photo, scene.photo.swapaxes(0, 1), scene.grey[3:, 5:]]
+    return [result.labels for result in gpuseg.segment_many(images, device=device)]
+
+
+@check("fuse", same_regions(), lambda scene: scene.objects, same_regions(0.9))
+def _(scene: Scene, device: Backend) -> Any:
+    return gpuseg.fuse(scene.members(scene.objects), device=device).labels
+
+
+@check("confidence and boundaries", close_values(0.01, 0.999))
+def _(scene: Scene, device: Backend) -> Any:
+    result = gpuseg.fuse(scene.members(scene.objects), device=device)
+    return [result.confidence, result.boundaries]
+
+
+@check("PixelClassifier.fit", same_values(0.98), lambda scene: scene.classes + 1, same_values(0.97))
+def _(scene: Scene, device: Backend) -> Any:
+    model = gpuseg.PixelClassifier(ignore=0, device=device)
+    return model.fit(scene.photo, scribbles(scene.classes)).predict(scene.photo)
+
+
+@check("PixelClassifier.features", close_values(1e-4, 0.999))
+def _(scene: Scene, device: Backend) -> Any:
+    return _on(device, scene.model()).features(scene.photo)
+
+
+@check(
+    "PixelClassifier.predict_many",
+    same_values(0.999),
+    lambda scene: [scene.classes + 1] * 3,
+    same_values(0.97),
+)
+def _(scene: Scene, device: Backend) -> Any:
+    return list(_on(device, scene.model()).predict_many([scene.photo] * 3))
+
+
+@check(
+    "PixelClassifier.predict_proba, preset paper",
+    close_values(0.01, 0.999),
+    lambda scene: np.eye(3)[scene.classes],
+    close_values(0.5, 0.95),
+)
+def _(scene: Scene, device: Backend) -> Any:
+    return _on(device, scene.model("paper")).predict_proba(scene.photo)
+
+
+def _on(device: Backend, model: Any) -> Any:
+    return copy.copy(model).set_params(device=device)
