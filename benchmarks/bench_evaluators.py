@@ -4,6 +4,7 @@ The models are trained here on generated features, in about the shape that the c
 tool gets its preferred layout, on its own device. Without LightGBM, random trees stand in for its own.
 """
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -28,7 +29,7 @@ N_LEAVES = 31
 
 def run(suite: Suite) -> None:
     rng = np.random.default_rng(0)
-    points = rng.standard_normal((1 << (20 if suite.on_gpu else 16), N_FEATURES), np.float32)
+    points = rng.standard_normal((suite.size(1 << (20 if suite.on_gpu else 16), 300), N_FEATURES), np.float32)
     samples = points[:5000]
     labels = np.tanh(samples @ rng.normal(size=(N_FEATURES, N_CLASSES)) / 8).argmax(axis=1)
     time_lightgbm(suite, points, samples, labels)
@@ -60,12 +61,21 @@ def time_xgboost(suite: Suite, points: np.ndarray, samples: np.ndarray, labels: 
     if xgboost is None:
         return
     options = {"objective": "multi:softprob", "num_class": N_CLASSES, "max_depth": DEPTH, "max_bin": 64}
-    options |= {"eta": 0.1, "base_score": 0, "nthread": suite.threads, "device": suite.device}
+    options |= {"eta": 0.1, "base_score": 0, "nthread": suite.threads, "device": resolve(suite.device).name}
     booster = xgboost.train(options, xgboost.DMatrix(samples, labels), N_ROUNDS)
     predict = partial(booster.inplace_predict, predict_type="margin")
     time_gpuseg(suite, task, prepare_forest, forest_scores, export_xgboost(booster), points, predict)
-    placed = resolve(suite.device).to_device(points)
-    time_tool(suite, task, "XGBoost", partial(predict, placed), len(points))
+    where = json.loads(booster.save_config())["learner"]["generic_param"][
+        "device"
+    ]  # It may have fallen back.
+    placed = resolve(where).to_device(points)
+    time_tool(
+        suite,
+        task,
+        "XGBoost cpu" if suite.on_gpu and where == "cpu" else "XGBoost",
+        partial(predict, placed),
+        len(points),
+    )
 
 
 def time_svm(suite: Suite, points: np.ndarray, rng: np.random.Generator) -> None:

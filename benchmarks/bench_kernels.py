@@ -4,7 +4,6 @@ A floor is the longer of two times: that of moving each array argument once at t
 the kernel's multiply-adds at the speed of a large matrix product. Both speeds are measured in the same run.
 """
 
-import importlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,7 +29,8 @@ _MULTIPLY_ADDS: dict[str, Callable[..., int]] = {
 class _Stopwatch:
     """A driver that times each launch, and notes its bytes and multiply-adds."""
 
-    def __init__(self, driver: Any) -> None:
+    def __init__(self, driver: Any, cupy: Any) -> None:
+        self._cupy = cupy
         self._driver = driver
         self.launches: dict[str, list[tuple[float, int, int]]] = defaultdict(list)
 
@@ -38,7 +38,7 @@ class _Stopwatch:
         return getattr(self._driver, name)
 
     def run(self, stem: str, name: str, grid: tuple, block: tuple, args: Sequence, shared: int) -> None:
-        seconds = _device_seconds(lambda: self._driver.run(stem, name, grid, block, args, shared))
+        seconds = _device_seconds(self._cupy, lambda: self._driver.run(stem, name, grid, block, args, shared))
         named = {parameter.name: value for parameter, value in zip(signatures(stem)[name], args, strict=True)}
         scalars = {key: value.item() for key, value in named.items() if isinstance(value, np.generic)}
         n_bytes = sum(value.nbytes for key, value in named.items() if key not in scalars)
@@ -52,21 +52,24 @@ class _Stopwatch:
 def run(suite: Suite) -> None:
     if not suite.on_gpu:
         return
-    driver = resolve(suite.device).driver
-    ceilings = _ceilings(driver.xp)
+    backend = resolve(suite.device)
+    driver = backend.driver
+    cupy = suite.peer("cupy")
+    ceilings = _ceilings(cupy, suite.size(1 << 27, 1000), suite.size(4096, 16))
     suite.record(
-        "Ceilings", suite.device, "gpuseg", gb_per_s=ceilings[0] / 1e9, tflops=2 * ceilings[1] / 1e12
+        "Ceilings", backend.name, "gpuseg", gb_per_s=ceilings[0] / 1e9, tflops=2 * ceilings[1] / 1e12
     )
-    images = [make_image("photo", SIZES["usual"], i) for i in range(_N_IMAGES)]
+    height, width = SIZES["usual"]
+    images = [make_image("photo", (height, width), i) for i in range(suite.size(_N_IMAGES, 1))]
     for name, pipeline in pipelines(suite).items():
         pipeline(images, suite.device)
-        stopwatch = _Stopwatch(driver)
+        stopwatch = _Stopwatch(driver, cupy)
         pipeline(images, CudaBackend(stopwatch, threads=1))
         totals = {kernel: np.sum(launches, axis=0) for kernel, launches in stopwatch.launches.items()}
         for kernel in sorted(totals, key=lambda kernel: -totals[kernel][0])[:_N_SHOWN]:
             seconds, floor = totals[kernel][0], max(totals[kernel][1:] / ceilings)
             suite.record(
-                f"{name}, {_N_IMAGES} images of 481x321",
+                f"{name}, {len(images)} images of {width}x{height}",
                 kernel,
                 "gpuseg",
                 ms=1e3 * seconds,
@@ -76,17 +79,17 @@ def run(suite: Suite) -> None:
             )
 
 
-def _ceilings(xp: Any) -> np.ndarray:
+def _ceilings(xp: Any, n_copied: int, side: int) -> np.ndarray:
     """Bytes and float32 multiply-adds for each second."""
-    source, target = xp.ones(1 << 27, np.float32), xp.empty(1 << 27, np.float32)
-    square = xp.ones((4096, 4096), np.float32)
-    copying = min(_device_seconds(lambda: xp.copyto(target, source)) for _ in range(5))
-    multiplying = min(_device_seconds(lambda: square @ square) for _ in range(5))
+    source, target = xp.ones(n_copied, np.float32), xp.empty(n_copied, np.float32)
+    square = xp.ones((side, side), np.float32)
+    copying = min(_device_seconds(xp, lambda: xp.copyto(target, source)) for _ in range(5))
+    multiplying = min(_device_seconds(xp, lambda: square @ square) for _ in range(5))
     return np.array([2 * source.nbytes / copying, len(square) ** 3 / multiplying])
 
 
-def _device_seconds(work: Callable[[], Any]) -> float:
-    cuda = importlib.import_module("cupy").cuda
+def _device_seconds(cupy: Any, work: Callable[[], Any]) -> float:
+    cuda = cupy.cuda
     start, end = cuda.Event(), cuda.Event()
     start.record()
     work()

@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.harness import KINDS, SIZES, Suite, make_image
 from benchmarks.workloads import BLOCKS, pipelines
 
-_SERIAL = ("felzenszwalb.merge", "merge.agglomerate", "elimination.eliminate")
+_SERIAL = ("contraction.contract", "felzenszwalb.merge", "merge.agglomerate", "elimination.eliminate")
 
 
 def run(suite: Suite) -> None:

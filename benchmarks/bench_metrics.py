@@ -31,7 +31,7 @@ def run(suite: Suite) -> None:
         contest = _Contest(suite, case, labels, truth)
         contest.regions(each=not suite.quick or case == "photo 481x321")
         contest.classes_and_similarity(each=not suite.quick or kind == "photo")
-    rows, columns = np.indices((1280, 1280), np.int32)
+    rows, columns = np.indices(suite.size((1280, 1280), (40, 40)), np.int32)
     labels, truth = rows // 4 * 320 + columns // 4, rows // 5 * 256 + columns // 5
     _Contest(suite, "102,400 regions", labels, truth).regions(each=False)
     if suite.data:
@@ -113,7 +113,7 @@ class _Contest:
         """Its answer, and the median time of its calls within a third of a second."""
         if peer not in self.timed:
             times: list[float] = []
-            while sum(times) < (0.05 if self.suite.quick else 0.3):
+            while sum(times) < self.suite.size(0.05 if self.suite.quick else 0.3, 1e-9):
                 start = time.perf_counter()
                 answer = peer[1]()
                 times.append(time.perf_counter() - start)

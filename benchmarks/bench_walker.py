@@ -19,7 +19,7 @@ import numpy as np
 from scipy import ndimage
 
 import gpuseg
-from benchmarks.harness import Suite, make_image
+from benchmarks.harness import SIZES, Suite, make_image
 
 _TASK = "random_walker"
 _ACCURACY = 1e-4
@@ -57,13 +57,17 @@ def _cases(suite: Suite) -> Iterator[tuple[str, np.ndarray, int, bool]]:
     """The name, the data, the number of labels, and whether the peers run too."""
     with_large = suite.on_gpu or not suite.quick
     for name, shape, kind in suite.cases():
-        if shape[0] < 1000:
+        if shape != SIZES["large"]:
             yield name, _image(kind, shape), 2, kind == "photo" or not suite.quick
         elif with_large:
             yield name, _image(kind, shape), 2, not suite.quick and (kind == "photo" or suite.on_gpu)
-    yield "photo 481x321", make_image("photo", (321, 481)), 8, not (suite.quick and suite.on_gpu)
+    yield "photo 481x321", make_image("photo", SIZES["usual"]), 8, not (suite.quick and suite.on_gpu)
     if with_large:
-        large = {"photo 2048x2048": make_image("photo", (2048, 2048)), "volume 128^3": _volume(128)}
+        side = suite.size(2048, 32)
+        large = {
+            "photo 2048x2048": make_image("photo", (side, side)),
+            "volume 128^3": _volume(suite.size(128, 10)),
+        }
         yield from ((name, data, n, not suite.quick) for name, data in large.items() for n in (2, 8))
 
 

@@ -6,23 +6,33 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from gpuseg.backends import Device
+
 SIZES = {"small": (64, 64), "usual": (321, 481), "large": (4096, 4096)}
+TOY_SIZES = {"small": (24, 24), "usual": (33, 45), "large": (48, 56)}
 KINDS = ("photo", "noise", "flat")
 _SAMPLES = ("astronaut", "coffee", "chelsea", "rocket")
+
+T = TypeVar("T")
 
 
 @dataclass
 class Suite:
     """The settings of one run, and the rows that it has gathered."""
 
-    device: str
+    device: Device
     threads: int
     quick: bool = False
     data: Path | None = None
+    toy: bool = False
+    """Tiny inputs and single calls, which only show that a benchmark runs."""
+    import_module: Callable[[str], Any] = importlib.import_module
+    """Where peers come from."""
+    after_row: Callable[[], None] = lambda: None
     rows: list[dict[str, Any]] = field(default_factory=list)
     missing: set[str] = field(default_factory=set)
 
@@ -35,6 +45,10 @@ class Suite:
         """The keywords that put a gpuseg call on the device under test."""
         return {"device": self.device, "threads": self.threads}
 
+    def size(self, real: T, toy: T) -> T:
+        """A size or a count that is not one of ``SIZES``."""
+        return toy if self.toy else real
+
     def cases(self) -> Iterator[tuple[str, tuple[int, int], str]]:
         """(name, shape, kind) of each input; the quick form has noise and flat at the usual size only."""
         for size, shape in SIZES.items():
@@ -45,7 +59,7 @@ class Suite:
     def peer(self, module: str) -> Any:
         """A peer's module, or None after noting that it is missing."""
         try:
-            return importlib.import_module(module)
+            return self.import_module(module)
         except ImportError:
             self.missing.add(module.partition(".")[0])
             return None
@@ -56,9 +70,9 @@ class Suite:
         ``tool`` is ``"gpuseg"`` for the product on the device under test, and anything else for a peer. Rows
         with the same ``task`` and ``case`` are compared. A call that takes seconds is not repeated.
         """
-        budget = 0.15 if self.quick else 1.0
+        budget = 0 if self.toy else 0.15 if self.quick else 1.0
         first = self._once(call)
-        warm = [first] if first > 3 and tool != "gpuseg" else [self._once(call)]
+        warm = [first] if self.toy or (first > 3 and tool != "gpuseg") else [self._once(call)]
         while len(warm) < 200 and sum(warm) < (budget if len(warm) >= 3 else 4 * budget):
             warm.append(self._once(call))
         median = statistics.median(warm)
@@ -70,12 +84,13 @@ class Suite:
         self.rows.append({"task": task, "case": case, "tool": tool, "threads": self.threads, **values})
         shown = ", ".join(f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items())
         print(f"{task} | {case} | {tool} | {shown}", flush=True)
+        self.after_row()
 
     def _once(self, call: Callable[[], Any]) -> float:
         start = time.perf_counter()
         call()
         if self.on_gpu:
-            importlib.import_module("cupy").cuda.Device().synchronize()
+            self.peer("cupy").cuda.Device().synchronize()
         return time.perf_counter() - start
 
 

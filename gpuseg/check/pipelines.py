@@ -21,6 +21,24 @@ def _(scene: Scene, device: Backend) -> Any:
     return gpuseg.segment(scene.photo, preset="paper", min_size=scene.grey.size // 100, device=device).labels
 
 
+@check("segment, large image", same_regions())
+def _(scene: Scene, device: Backend) -> Any:
+    """It is large enough to be shrunk, so its labels are carried back to full resolution."""
+    return gpuseg.segment(scene.enlarged((200, 300)), device=device).labels
+
+
+@check("segment, volume", same_regions(), lambda scene: scene.volume_objects, same_regions(0.8))
+def _(scene: Scene, device: Backend) -> Any:
+    n_regions = scene.volume_objects.max() + 1
+    return gpuseg.segment(scene.volume, n_regions=n_regions, channel_axis=None, device=device).labels
+
+
+@check("segment, with a mask and an embedding", same_regions())
+def _(scene: Scene, device: Backend) -> Any:
+    embedding = np.eye(3)[scene.classes[::4, ::4]]
+    return gpuseg.segment(scene.photo, mask=scene.objects != 1, embedding=embedding, device=device).labels
+
+
 @check("segment_many", same_regions())
 def _(scene: Scene, device: Backend) -> Any:
     images = [scene.photo, scene.photo.swapaxes(0, 1), scene.grey[3:, 5:]]
@@ -30,6 +48,25 @@ def _(scene: Scene, device: Backend) -> Any:
 @check("fuse", same_regions(), lambda scene: scene.objects, same_regions(0.9))
 def _(scene: Scene, device: Backend) -> Any:
     return gpuseg.fuse(scene.members(scene.objects), device=device).labels
+
+
+@check("fuse, volumes, solver cg", same_regions(), lambda scene: scene.volume_objects, same_regions(0.9))
+def _(scene: Scene, device: Backend) -> Any:
+    return gpuseg.fuse(scene.members(scene.volume_objects), solver="cg", device=device).labels
+
+
+@check("fuse, classes", same_values(0.999), lambda scene: scene.classes, same_values(0.98))
+def _(scene: Scene, device: Backend) -> Any:
+    return gpuseg.fuse(scene.members(scene.classes), classes=True, device=device).labels
+
+
+@check(
+    "split_objects", same_regions(), lambda scene: [scene.objects, scene.volume_objects], same_regions(0.98)
+)
+def _(scene: Scene, device: Backend) -> Any:
+    return [
+        gpuseg.split_objects(objects > 0, device=device) for objects in (scene.objects, scene.volume_objects)
+    ]
 
 
 @check("confidence and boundaries", close_values(0.01, 0.999))

@@ -38,11 +38,11 @@ class Outcome(NamedTuple):
         return f"{self.name:44}{agreement:>10}{accuracy:>9}{own:>12}{cpu:>12}  {verdict}"
 
 
-def run_checks(backend: Backend, side: int = SIDE) -> Iterator[Outcome]:
+def run_checks(backend: Backend, side: int = SIDE, repeat: bool = True) -> Iterator[Outcome]:
     """The outcome of each check on a scene of ``side`` rows. One that raises does not stop the others."""
     scene = Scene(side)
     for check in CHECKS:
-        yield run_check(check, scene, backend)
+        yield run_check(check, scene, backend, repeat)
 
 
 def run_check(check: Check, scene: Scene, backend: Backend, repeat: bool = True) -> Outcome:

@@ -41,6 +41,10 @@ class Scene:
         seeds[::8, ::8] = self.classes[::8, ::8] + 1
         return seeds
 
+    def enlarged(self, shape: tuple[int, int]) -> np.ndarray:
+        """The image, repeated until it is at least this large."""
+        return np.tile(self.photo, (*-(-np.array(shape) // self.grey.shape), 1))
+
     def members(self, objects: np.ndarray) -> np.ndarray:
         """An ensemble whose members find ``objects`` up to a pixel off along each axis."""
         shifts = np.concatenate([np.eye(objects.ndim), -np.eye(objects.ndim), np.zeros((3, objects.ndim))])
