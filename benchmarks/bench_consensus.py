@@ -41,7 +41,9 @@ def run(suite: Suite) -> None:
         _time(suite, "felzenszwalb", case, partial(gpuseg.felzenszwalb, image, 300, 0.8, MIN_SIZE))
         for preset, task in zip(PRESETS, _SEGMENT, strict=True):
             _time(suite, task, case, partial(_labels, gpuseg.segment, image, preset=preset))
-            _later_questions(suite, preset, case, image, calls=1 if large else 3 if suite.quick else 9)
+            _later_questions(
+                suite, preset, case, image, calls=1 if large or suite.toy else 3 if suite.quick else 9
+            )
         if not large:
             _members(suite, case, image)
         elif not suite.quick:
@@ -122,7 +124,7 @@ def _also_beside(suite: Suite, tasks: list[str], **changes: Any) -> None:
 
 
 def _members(suite: Suite, case: str, image: np.ndarray) -> None:
-    _time(suite, "felzenszwalb, scale 1", case, partial(gpuseg.felzenszwalb, image), calls=5)
+    _time(suite, "felzenszwalb, scale 1", case, partial(gpuseg.felzenszwalb, image), calls=suite.size(5, 1))
     _fusion(suite, case, _time(suite, "ensemble", case, partial(gpuseg.ensemble, image)))
     for tool, peer in _peers(suite).items():
         suite.time("felzenszwalb", case, tool, partial(peer, image, 300, 0.8, MIN_SIZE))
@@ -173,16 +175,17 @@ def _batches(suite: Suite) -> None:
         elif not suite.quick:
             images = [make_image(kind, shape, i) for i in range(4)]
             _batch(suite, case, images, repeat=shape != SIZES["large"], calls=1)
-    _batch(suite, "mixed sizes", [make_image("photo", (300 + 3 * i, 500 - 5 * i), i) for i in range(16)])
+    shapes = suite.size([(300 + 3 * i, 500 - 5 * i) for i in range(16)], [(30, 50), (33, 45)])
+    _batch(suite, "mixed sizes", [make_image("photo", shape, i) for i, shape in enumerate(shapes)])
     if suite.data:
         _batch(suite, "BSDS", list(map(gpuseg.read_image, sorted(suite.data.glob("bsds/images/val/*.jpg")))))
 
 
 def _batch(suite: Suite, case: str, images: list[np.ndarray], repeat: bool = True, calls: int = 0) -> None:
     """With ``repeat``, the images come round until there are enough to keep the device busy."""
-    tools = {"gpuseg": (suite.options, 1024 if suite.on_gpu else 48)}
+    tools = {"gpuseg": (suite.options, suite.size(1024 if suite.on_gpu else 48, 2))}
     if suite.on_gpu:
-        tools["gpuseg cpu"] = ({"device": "cpu"}, 96)
+        tools["gpuseg cpu"] = ({"device": "cpu"}, suite.size(96, 2))
     for preset in PRESETS:
         task, answers = f"segment_many, {preset}", []
         for tool, (options, n_images) in tools.items():

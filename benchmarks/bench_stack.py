@@ -101,8 +101,9 @@ def time_batches(suite: Suite, tools: dict[str, Any]) -> None:
     """The forest gets a quarter of the images."""
     for size, count in (("small", 1000 if suite.on_gpu else 100), ("usual", 100 if suite.on_gpu else 8)):
         height, width = SIZES[size]
+        n_repeats = suite.size(count // 4, 1)
         for kind in KINDS if size == "usual" and not suite.quick else ("photo",):
-            images = [make_image(kind, (height, width), index) for index in range(4)] * (count // 4)
+            images = [make_image(kind, (height, width), index) for index in range(4)] * n_repeats
             model = tools["gpuseg"]
             assert np.array_equal(list(model.predict_many(images))[-1], model.predict(images[-1]))
             for tool, timed in tools.items():
@@ -120,7 +121,9 @@ def time_batches(suite: Suite, tools: dict[str, Any]) -> None:
 def time_other_outputs(suite: Suite, model: gpuseg.PixelClassifier) -> None:
     """Labels, probabilities and confidence together."""
     height, width = SIZES["usual"]
-    images = [make_image("photo", (height, width), index) for index in range(4)] * (25 if suite.on_gpu else 1)
+    images = [make_image("photo", (height, width), index) for index in range(4)] * suite.size(
+        25 if suite.on_gpu else 1, 1
+    )
     suite.time(
         "PixelClassifier.predict_outputs",
         f"photo {width}x{height}, {len(images)} images",
@@ -128,7 +131,7 @@ def time_other_outputs(suite: Suite, model: gpuseg.PixelClassifier) -> None:
         lambda: deque(model.predict_outputs(images), 0),
         **amount(len(images), height, width),
     )
-    side = 4096 if suite.on_gpu else 1024
+    side = suite.size(4096 if suite.on_gpu else 1024, 40)
     image = make_image("photo", (side, side))
     suite.time(
         "PixelClassifier.predict_tiles",
@@ -157,7 +160,7 @@ def time_files(suite: Suite, model: gpuseg.PixelClassifier, peer: ForestPeer | N
 
 def measure_memory(suite: Suite, model: gpuseg.PixelClassifier) -> None:
     """The peak of what is allocated, less the labels themselves."""
-    for side in (2048,) if suite.quick else (2048, 4096):
+    for side in suite.size((2048,) if suite.quick else (2048, 4096), (40,)):
         image = make_image("photo", (side, side))
         tracemalloc.start()
         labels = model.predict(image)
@@ -181,7 +184,10 @@ def time_training(suite: Suite) -> None:
         learners[FOREST] = ForestPeer(suite.threads)
     elif not suite.quick:
         learners["gpuseg cpu"] = on_cpu(learners["gpuseg"])
-    for height, width in [*([] if suite.quick else [SIZES["small"], SIZES["usual"]]), (1000, 1000)]:
+    for height, width in [
+        *([] if suite.quick else [SIZES["small"], SIZES["usual"]]),
+        suite.size((1000, 1000), (100, 100)),
+    ]:
         image, mask = labelled_photograph((height, width))
         kind = "dense mask" if (height, width) == SIZES["small"] else "scribbles"
         mask = scribble(mask, np.random.default_rng(0)) if kind == "scribbles" else mask

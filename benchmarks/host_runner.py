@@ -49,6 +49,10 @@ def import_module(name: str) -> Any:
         return _Cupy()
     if name.startswith("cucim."):
         return _Cucim(name.removeprefix("cucim."))
+    if name == "xgboost":  # It cannot read the runner's arrays.
+        return SimpleNamespace(
+            **vars(importlib.import_module(name)) | {"build_info": lambda: {"USE_CUDA": False}}
+        )
     if name.startswith(("cupyx", "cuml")):
         raise ModuleNotFoundError(name)
     return importlib.import_module(name)
