@@ -120,7 +120,8 @@ def _random_pairs(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     seconds = firsts.copy()  # In a volume, a pair lies in one plane.
     seconds[-2:] += np.rint(distances * [np.sin(angles), np.cos(angles)]).astype(int)
     pixels = [np.ravel_multi_index(tuple(ends), shape, "clip") for ends in (firsts, seconds)]
-    return np.stack(pixels), ((seconds >= 0) & (seconds < extent)).all(axis=0)
+    inside: Any = ((seconds >= 0) & (seconds < extent)).all(axis=0)
+    return np.stack(pixels), inside
 
 
 def _mean_correlations(together: np.ndarray, n_usable: np.ndarray) -> np.ndarray:

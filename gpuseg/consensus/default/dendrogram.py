@@ -76,6 +76,25 @@ class Dendrogram:
 
 
 @jit
+def joins_in_order(edges: np.ndarray, n_leaves: int) -> np.ndarray:
+    """The ``Joins.pairs`` that come of taking (n, 2) pairs of leaves in turn."""
+    parents = np.arange(n_leaves)
+    joins = np.empty((n_leaves, 2), np.int32)
+    n_joins = 0
+    for i in range(len(edges)):
+        a, b = edges[i, 0], edges[i, 1]
+        while a != parents[a] or b != parents[b]:
+            parents[a] = parents[parents[a]]
+            parents[b] = parents[parents[b]]
+            a, b = parents[a], parents[b]
+        if a != b:
+            joins[n_joins, 0], joins[n_joins, 1] = min(a, b), max(a, b)
+            parents[max(a, b)] = min(a, b)
+            n_joins += 1
+    return joins[:n_joins]
+
+
+@jit
 def _labels_after(joins: np.ndarray, n_leaves: int) -> np.ndarray:
     """Each leaf's int32 label, from 0 by lowest leaf."""
     parents = np.arange(n_leaves)

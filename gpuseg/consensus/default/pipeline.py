@@ -8,6 +8,7 @@ from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.regions import look_up
 from gpuseg.consensus.atoms import PackedMembers, find_atoms, pack_members
 from gpuseg.consensus.default.basins import likeliest_seeds
+from gpuseg.consensus.default.closer import look_closer
 from gpuseg.consensus.default.colour import opponent_planes
 from gpuseg.consensus.default.embedding import feature_products
 from gpuseg.consensus.default.ensemble import merge_by_appearance, oversegment
@@ -47,7 +48,12 @@ def segment_stacks(
     # 5. Linkage, at full resolution.
     parts = zip(take_apart(backend, basins, small), levels, strict=True)
     basins = pad_together(backend, [upsample_labels(backend, own, full) for own, full in parts], -1)
-    return link_basins(backend, basins, evidence, request)
+    results = link_basins(backend, basins, evidence, request)
+
+    # 6. A closer look, where those regions explain little and the caller has named no scale.
+    if request.n_regions is None and request.min_size is None:
+        return look_closer(backend, results, levels, small)
+    return results
 
 
 def working_shape(shape: Shape, spacing: tuple[float, ...] | None, request: Request) -> Shape:
