@@ -11,6 +11,7 @@ from gpuseg.backends import Array, Device, resolve
 from gpuseg.consensus import paper
 from gpuseg.consensus.batch import segment_inputs, segment_stream
 from gpuseg.consensus.classes import fuse_classes
+from gpuseg.consensus.fine import fine_goal
 from gpuseg.consensus.fuse_maps import fuse_regions
 from gpuseg.consensus.fusion import Rules
 from gpuseg.consensus.inputs import as_input, each_with_its_own, kept
@@ -45,8 +46,8 @@ def segment(
 ) -> Segmentation:
     """Divide an image or a volume into regions, with no labels and no tuning.
 
-    By default it finds the main parts, as the consensus of many Felzenszwalb segmentations. With ``size``, or with
-    over 100 ``n_regions``, it finds fine regions at full resolution, in an image of any size.
+    By default it finds the main parts, as the consensus of many Felzenszwalb segmentations. With ``size``, over 100
+    ``n_regions`` or a small ``min_size``, it finds fine regions at full resolution, in an image of any size.
 
     Parameters
     ----------
@@ -58,7 +59,7 @@ def segment(
     n_regions : int, optional
         The number of regions; by default it is chosen for each image. An image with too little detail gets fewer.
     min_size : int, optional
-        The smallest region, in pixels of ``image``; a value under a thousandth of the image also asks for finer
+        The smallest region, in pixels of ``image``; a value under a thousandth of the image asks for fine
         regions. In the paper preset it applies to the members.
     size : float, optional
         The mean size of a region in pixels, in place of ``n_regions``.
@@ -139,6 +140,18 @@ def segment_many(
             yield from segment_stream(backend, chain([first], inputs), request)
 
     return results()
+
+
+def works_in_tiles(
+    shape: tuple[int, ...],
+    *,
+    preset: str = "default",
+    n_regions: int | None = None,
+    min_size: int | None = None,
+    size: float | None = None,
+) -> bool:
+    """Whether :func:`segment` finds fine regions in a grid of ``shape``, and so reads a large one in tiles."""
+    return fine_goal(tuple(shape), as_request(preset, n_regions, min_size, size, "auto")) is not None
 
 
 def ensemble(

@@ -8,6 +8,7 @@ from typing import Protocol
 from gpuseg.backends import Backend, on_gpu
 from gpuseg.consensus import paper
 from gpuseg.consensus.default import pipeline as default
+from gpuseg.consensus.fine import fine_goal, segment_finely
 from gpuseg.consensus.inputs import Input
 from gpuseg.consensus.request import Image, Request
 from gpuseg.consensus.resample import Shape
@@ -38,11 +39,14 @@ def segment_stream(backend: Backend, inputs: Iterable[Input], request: Request) 
     def demand(given: Input) -> Demand:
         source = given.source
         n_pixels = math.prod(source.shape)
+        n_values = n_pixels * source.n_channels
+        if fine_goal(source.shape, request):
+            return Demand(object(), source.shape, 0, n_values)  # Of a kind of its own.
         shape = pipeline.working_shape(source.shape, given.proportions, request)
         # A batch is padded at full resolution too. A CPU pays for each padded pixel, and saves no launches.
         size = round(math.log2(n_pixels / math.prod(shape))) if grain.has_own_memory else source.shape
         kind = on_gpu(source), source.ndim, source.n_channels, size
-        return Demand(kind, shape, pipeline.bytes_per_pixel(source.n_channels), n_pixels * source.n_channels)
+        return Demand(kind, shape, pipeline.bytes_per_pixel(source.n_channels), n_values)
 
     def work(worker: Backend, batch: list[Input]) -> list[Segmentation]:
         return segment_inputs(worker.for_inputs(batch[0].source), batch, request)
@@ -57,6 +61,8 @@ def segment_stream(backend: Backend, inputs: Iterable[Input], request: Request) 
 
 def segment_inputs(backend: Backend, inputs: Sequence[Input], request: Request) -> list[Segmentation]:
     """Read inputs of one kind, segment them, and put their labels where they were asked for."""
+    if goal := fine_goal(inputs[0].source.shape, request):
+        return [segment_finely(backend, given, goal) for given in inputs]
     results = segment_batch(backend, [given.load(backend) for given in inputs], request)
     for given, result in zip(inputs, results, strict=True):
         if given.out is not None:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.regions import look_up, measure
+from gpuseg.backends.primitives.regions import look_up, measure, neighbour_slices
 from gpuseg.consensus.agreement import Agreement
 from gpuseg.consensus.atoms import PackedMembers, find_atoms, pack_members
 from gpuseg.consensus.cells import cell_keys, gather_cells
 from gpuseg.consensus.fusion import disagreement
 from gpuseg.consensus.members import dense_members
-from gpuseg.consensus.neighbours import neighbour_slices
 from gpuseg.consensus.result import Segmentation
 from gpuseg.consensus.skills import Verdicts, judge_cells
 

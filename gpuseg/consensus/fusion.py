@@ -8,9 +8,8 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.coassociation import count_votes
 from gpuseg.backends.primitives.cuts import ENTROPY_UNIT, overlap_sums, winners
-from gpuseg.backends.primitives.regions import look_up
+from gpuseg.backends.primitives.regions import look_up, neighbour_slices
 from gpuseg.consensus.atoms import Atoms, PackedMembers, find_atoms, pack_members
-from gpuseg.consensus.neighbours import neighbour_slices
 from gpuseg.consensus.numbering import renumber
 from gpuseg.consensus.seeds import Seeds, choose_seeds, group_seeds
 from gpuseg.consensus.walk import BETA, adopt_islands, walk

@@ -34,6 +34,10 @@ class Input(NamedTuple):
 
     def load(self, backend: Backend) -> Image:
         """The whole image, with NaN outside its mask."""
+        try:
+            check_grid_size(self.source.shape)
+        except ValueError as error:
+            raise ValueError(f"{error}, or any number with size= in the default preset") from None
         pixels = self.source.read(self.source.bounds)
         if self.mask is not None:
             valid = backend.to_device(self.mask.read(self.mask.bounds)) != 0
@@ -61,9 +65,6 @@ def as_input(
             f"{name} has shape {source.shape} without its channels; the {request.preset} preset takes {takes}, "
             "so name its channel_axis or pass a part at a time"
         )
-    if request.size is not None:
-        raise NotImplementedError("size= is not available yet")
-    check_grid_size(source.shape, name)
     if spacing is not None:
         source = copy.copy(source)
         source.spacing = as_spacing(spacing, source.ndim)

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpuseg.backends import Array, Backend
+from gpuseg.backends.primitives.cuts import winners
 from gpuseg.backends.primitives.elimination import Graph, absorption
 from gpuseg.backends.primitives.regions import borders
 from gpuseg.consensus.atoms import Atoms
@@ -29,7 +30,7 @@ def atom_graph(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float) -> Gra
     )
 
 
-def solve_graph(backend: Backend, graph: Graph, atoms: Atoms, n_seeds: int, solver: str) -> Array:
+def _solve(backend: Backend, graph: Graph, atoms: Atoms, n_seeds: int, solver: str) -> Array:
     """(n_atoms, n_seeds) float32: where walks from unseeded atoms end. Each image's solver is chosen for it alone."""
     fixed, per_seed = _ITERATE_FROM[atoms.regions.ndim - 1]
     limit = {"auto": max(fixed, per_seed * n_seeds), "cg": 0, "direct": np.inf}[solver]
@@ -65,10 +66,20 @@ def walk(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float = BETA, solve
     Atoms that no data cuts off from every seed get zeros.
     """
     graph = atom_graph(backend, atoms, seeds, beta)
-    probabilities = solve_graph(backend, graph, atoms, seeds.sizes.shape[1], solver)
+    probabilities = _solve(backend, graph, atoms, seeds.sizes.shape[1], solver)
     seeded = np.flatnonzero(seeds.of_atom >= 0)
     probabilities[tuple(backend.to_device([seeded, seeds.of_atom[seeded]]))] = 1
     return probabilities
+
+
+def likeliest_seeds(backend: Backend, atoms: Atoms, seeds: Seeds, solver: str) -> Array:
+    """(n_atoms,) int32: the seed that a walk from each atom most likely reaches."""
+    n_images, n_seeds = seeds.sizes.shape
+    probabilities = _solve(backend, atom_graph(backend, atoms, seeds, BETA), atoms, n_seeds, solver)
+    each_alone = np.tile(np.arange(n_seeds, dtype=np.int16)[:, None], (n_images, 1, 1))
+    found = winners(backend, probabilities, atoms.owners, backend.to_device(each_alone))[0]
+    given = backend.to_device(seeds.of_atom)
+    return backend.xp.where(given < 0, found, given)
 
 
 def adopt_islands(backend: Backend, atoms: Atoms, seeds: Seeds, probabilities: Array) -> None:

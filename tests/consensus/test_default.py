@@ -12,11 +12,11 @@ from sklearn.metrics import normalized_mutual_info_score
 import gpuseg
 from gpuseg.consensus.atoms import find_atoms
 from gpuseg.consensus.batch import segment_batch
-from gpuseg.consensus.default import basins, pipeline, scale
+from gpuseg.consensus.default import pipeline, scale
 from gpuseg.consensus.default.levels import as_levels
 from gpuseg.consensus.request import Image, Request
 from gpuseg.consensus.seeds import choose_seeds
-from gpuseg.consensus.walk import walk
+from gpuseg.consensus.walk import likeliest_seeds, walk
 from tests.consensus_reference import by_first_pixel, photo
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -204,16 +204,15 @@ def test_a_small_min_size_finds_small_objects():
     np.testing.assert_array_equal(result.labels, measure.label(discs) + 1)
 
 
-def test_walking_by_digits_finds_the_likeliest_of_many_seeds(backend, cpu, monkeypatch):
-    monkeypatch.setattr(basins, "_BASE", 8)
+def test_basins_are_those_of_the_likeliest_seeds(backend, cpu):
     maps = backend.to_device(members_of(cpu, photo()))
     atoms = find_atoms(backend, maps, np.ones(maps.shape[1], np.uint16))
     seeds = choose_seeds(backend, atoms, np.array([50]))
     probabilities = backend.to_host(walk(backend, atoms, seeds))
-    clear = probabilities.max(axis=1) > 0.51
-    found = backend.to_host(basins.likeliest_seeds(backend, atoms, seeds))
-    assert clear.mean() > 0.8 and found.max() == 49
-    np.testing.assert_array_equal(found[clear], probabilities.argmax(axis=1)[clear])
+    found = backend.to_host(likeliest_seeds(backend, atoms, seeds, "auto"))
+    np.testing.assert_allclose(
+        probabilities[np.arange(len(found)), found], probabilities.max(axis=1), atol=2e-5
+    )
 
 
 @given(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, Backend
+from gpuseg.backends.primitives.regions import neighbour_slices
 from gpuseg.backends.primitives.variation import gradient_and_ripple, mean_and_spread
-from gpuseg.consensus.neighbours import neighbour_slices
 from gpuseg.ops.gaussian import smooth
 
 _F = np.float32

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.jit import jit
+from gpuseg.backends.primitives.regions import neighbour_slices
 from gpuseg.consensus.agreement import Agreement
-from gpuseg.consensus.neighbours import neighbour_slices
 from gpuseg.consensus.resample import nearest
 
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.regions import connected, look_up, measure
+from gpuseg.backends.primitives.regions import connected, look_up, measure, neighbour_slices
 from gpuseg.consensus.default.ground import find_ground, sample_places
-from gpuseg.consensus.neighbours import neighbour_slices
 
 _F = np.float32
 _SAMPLE = (256, 64)  # Blocks, and pixels in each.

@@ -11,7 +11,7 @@ from gpuseg.consensus.atoms import PackedMembers, find_atoms
 from gpuseg.consensus.default.dendrogram import Dendrogram, Joins
 from gpuseg.consensus.default.leaves import Pieces, find_leaves
 from gpuseg.consensus.default.linkage import NO_FEATURES, THRESHOLD, URGENT, link_neighbours
-from gpuseg.consensus.default.scale import Scale
+from gpuseg.consensus.default.scale import SEEDS, Scale
 from gpuseg.consensus.padding import deliver_cropped
 from gpuseg.consensus.request import Request
 from gpuseg.consensus.result import Segmentation
@@ -66,7 +66,7 @@ def link_pieces(
 ) -> tuple[np.ndarray, Joins]:
     """Each piece's leaf, and the joins of the leaves. ``seeds`` has the basin that each piece lies in."""
     scale = evidence.scale
-    leaves = find_leaves(pieces, scale.n_seeds)
+    leaves = find_leaves(pieces, SEEDS)
     seeds = seeds[leaves.cores]
     n_members = len(evidence.signatures)
     apart = count_agreements(evidence.signatures.take(seeds, axis=1), np.ones(n_members, np.uint16))

@@ -7,19 +7,19 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.regions import look_up
 from gpuseg.consensus.atoms import PackedMembers, find_atoms, pack_members
-from gpuseg.consensus.default.basins import likeliest_seeds
 from gpuseg.consensus.default.closer import look_closer
 from gpuseg.consensus.default.colour import opponent_planes
 from gpuseg.consensus.default.embedding import feature_products
 from gpuseg.consensus.default.ensemble import merge_by_appearance, oversegment
 from gpuseg.consensus.default.levels import as_levels
 from gpuseg.consensus.default.linking import Evidence, link_basins
-from gpuseg.consensus.default.scale import Scale, choose_scale
+from gpuseg.consensus.default.scale import SEEDS, Scale, choose_scale
 from gpuseg.consensus.padding import pad_together, take_apart
 from gpuseg.consensus.request import Image, Request
 from gpuseg.consensus.resample import Shape, downsample, upsample_labels
 from gpuseg.consensus.result import Segmentation
 from gpuseg.consensus.seeds import choose_seeds
+from gpuseg.consensus.walk import likeliest_seeds
 from gpuseg.core.box import Box
 
 
@@ -75,7 +75,7 @@ def _find_basins(
         basins = atoms.regions
         signatures = np.zeros((len(images), 1, 1), np.int32)
     else:
-        seeds = choose_seeds(backend, atoms, np.array([scale.n_seeds for scale in scales]))
+        seeds = choose_seeds(backend, atoms, np.full(len(images), SEEDS))
         basins = look_up(backend, likeliest_seeds(backend, atoms, seeds, solver), atoms.regions, -1)
         signatures = seeds.signatures
 
@@ -84,7 +84,7 @@ def _find_basins(
         own_members = PackedMembers(packed[i].atoms[unpadded], packed[i].signatures)
         products = None
         if (embedding := images[i].embedding) is not None:
-            products = feature_products(backend, embedding, basins[i][unpadded], scales[i].n_seeds)
+            products = feature_products(backend, embedding, basins[i][unpadded], SEEDS)
         return Evidence(scales[i], own_members, signatures[i], products)
 
     return basins, list(map(evidence, range(len(images))))
