@@ -23,19 +23,18 @@ def fuse_regions(
         n_labels = n_labels[~strays]
         rules = replace(rules, votes=rules.votes[~strays])
     result = _combine(backend, maps, n_labels, rules, n_regions)
-    if n_regions is None and _has_slivers(result.n_regions, n_labels):
-        typical = int(np.ceil(np.median(n_labels)))
+    few, typical, many = np.quantile(
+        n_labels.repeat(rules.votes), [0.25, 0.5, 0.75], method="nearest"
+    ).tolist()
+    agree_on_the_count = few > 1 and few >= 0.8 * many
+    if (
+        n_regions is None
+        and agree_on_the_count
+        and result.n_regions >= max(2 * typical - 1, n_labels.max() + 1)
+    ):
+        # The members draw the same objects with other outlines, and ANMI has rewarded each sliver between those.
         result = _combine(backend, maps, n_labels, replace(rules, settle=True), typical)
     return result
-
-
-def _has_slivers(n_regions: int, n_labels: np.ndarray) -> bool:
-    """Whether members that agree on the number of regions were fused to twice as many.
-
-    They then draw the same objects with other outlines, and ANMI has rewarded each sliver between those.
-    """
-    few, typical = np.quantile(n_labels, [0.25, 0.5])
-    return bool(few >= 0.8 * typical > 1 and n_regions >= 2 * typical - 1 and n_regions > n_labels.max())
 
 
 def _combine(
