@@ -15,9 +15,9 @@ _MODULES = {
     "Hdf5": "hdf5",
     "Nifti": "nifti",
     "Mrc": "mrc",
-    ".csv": "tables",
-    ".gpkg": "polygons",
-    ".geojson": "polygons",
+    ".csv": "side_notes",
+    ".gpkg": "side_notes",
+    ".geojson": "side_notes",
 }
 """By format, or else by suffix. Each has ``note_text(path)`` and ``checksum(path)``, as has ``zarrs``."""
 

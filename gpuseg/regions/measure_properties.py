@@ -44,7 +44,7 @@ def choose_properties(properties: Iterable[str] | None, ndim: int, has_image: bo
 class Properties:
     """Each property is an array with a value for each region, or a list of them with one for each axis or channel."""
 
-    def __init__(self, xp: Any, sums: Sums, spacing: Sequence[float], outline_steps: Array = None) -> None:
+    def __init__(self, xp: Any, sums: Sums, spacing: Sequence[Any], outline_steps: Array = None) -> None:
         self.label = sums.labels
         self._xp = xp
         self._counts, self._spreads, self._products = sums.moments
@@ -154,7 +154,7 @@ class Properties:
 
     @property
     def perimeter(self) -> Array:
-        lengths = (*self._spacing, math.hypot(*self._spacing))
+        lengths = (*self._spacing, sum(side**2 for side in self._spacing) ** 0.5)
         return sum(self._outline_steps[:, way] * length for way, length in enumerate(lengths)) / STEP
 
     @cached_property

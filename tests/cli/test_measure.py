@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from gpuseg.cli import main
+from gpuseg.files.writers import write_labels
+from tests.files.test_tables import calibrated, columns, numbers
+from tests.objects.scenes import balls, photograph
+
+TRUTH = balls((40, 50), 6, 4)
+AREAS = np.bincount(TRUTH.ravel())[1:]
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("images", "labels"):
+        (tmp_path / name).mkdir()
+    for name in ("=a", "b"):
+        Image.fromarray(TRUTH.astype(np.uint16)).save(f"labels/{name}_mask.png")
+    calibrated("images/=a.tif", photograph(TRUTH))
+    metadata = {"unit": "nm"}
+    tifffile.imwrite(
+        "images/b.tif", photograph(TRUTH), imagej=True, resolution=(0.01, 0.01), metadata=metadata
+    )
+    return tmp_path
+
+
+def test_a_folder_becomes_one_table_in_one_unit(folders, capsys):
+    assert main(["measure", "labels", "images", "-o", "all.csv"]) == 0
+    table = columns("all.csv")
+    assert table["file"] == ["'=a_mask.png"] * 4 + ["b_mask.png"] * 4
+    assert numbers(table["area (um^2)"]) == pytest.approx([*AREAS * 0.25, *AREAS * 0.01])
+    assert float(table["intensity_mean"][0]) == pytest.approx(photograph(TRUTH)[TRUTH == 1].mean())
+    assert "8 rows for the objects of 2 files" in capsys.readouterr().out
+
+
+def test_a_stated_spacing_and_kind(folders):
+    assert (
+        main(["measure", "labels", "-o", "all.csv", "--spacing", "2,3", "--unit", "mm", "--kind", "classes"])
+        == 0
+    )
+    assert numbers(columns("all.csv")["area (mm^2)"])[1:5] == pytest.approx(6 * AREAS)
+
+
+def test_a_binary_mask_is_classes_and_our_own_files_say_what_they_are(folders):
+    Image.fromarray(TRUTH > 0).save("binary.png")
+    assert main(["measure", "binary.png", "-o", "a.csv"]) == 0
+    assert float(columns("a.csv")["fraction"][1]) == pytest.approx((TRUTH > 0).mean())
+    write_labels("one.png", np.minimum(TRUTH, 1), objects=True)
+    assert main(["measure", "one.png", "-o", "b.csv"]) == 0
+    assert numbers(columns("b.csv")["area"]).tolist() == [AREAS.sum()]
+
+
+def test_a_label_volume_has_solids(folders):
+    calibrated("volume.tif", np.stack([TRUTH.astype(np.uint16)] * 5), "ZYX")
+    assert main(["measure", "volume.tif", "-o", "a.csv"]) == 0
+    assert numbers(columns("a.csv")["area (um^3)"]) == pytest.approx(AREAS * 5 * 0.75)
+
+
+def test_bad_files_are_named_and_the_rest_measured(folders, capsys):
+    (folders / "labels/b_mask.png").write_bytes(b"nothing")
+    Image.fromarray(TRUTH.astype(np.uint8)).save("labels/lone.png")
+    assert main(["measure", "labels", "images", "-o", "all.csv"]) == 1
+    assert len(columns("all.csv")["file"]) == 4
+    errors = capsys.readouterr().err
+    assert "b_mask.png" in errors and "lone.png: there is no image" in errors
+
+
+def test_only_its_own_table_is_replaced(folders):
+    (folders / "mine.csv").write_text("kept")
+    assert main(["measure", "labels", "-o", "mine.csv", "--overwrite"]) == 2
+    assert (folders / "mine.csv").read_text() == "kept"
+    assert [main(["measure", "labels", "-o", "a.csv"]) for _ in range(2)] == [0, 0]
+    assert main(["measure", "labels/b_mask.png", "-o", "a.csv"]) == 2
+    assert main(["measure", "labels/b_mask.png", "-o", "a.csv", "--overwrite"]) == 0
