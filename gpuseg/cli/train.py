@@ -16,6 +16,7 @@ from gpuseg.cli.options import (
     add_reading_options,
     add_volume_options,
     reading_of,
+    series,
 )
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="MODEL", help="the model file")
     parser.add_argument("--overwrite", action="store_true", help="replace a file that is not a model")
     add_mask_options(parser)
+    parser.add_argument(
+        "--mask-series", type=series, metavar="S", help="as --series, for masks (default: that of the images)"
+    )
     add_volume_options(parser)
     add_preset_option(parser)
     parser.add_argument(
@@ -74,6 +78,7 @@ def run(options: argparse.Namespace) -> int:
         reading_of(options),
         ignore=options.ignore,
         field=options.field,
+        mask_series=options.mask_series,
         ndim=options.ndim,
         objects=options.objects,
         threads=backend.threads,
@@ -100,7 +105,7 @@ def _fit_classes(examples: "Examples", options: argparse.Namespace, backend: "Ba
     from gpuseg.classifier.report import format_report
 
     model = PixelClassifier(
-        ignore=None if options.ignore is None else (),  # The masks come with -1 for what is ignored.
+        ignore=examples.ignore,
         ndim=options.ndim,
         preset=options.preset,
         tune=options.tune,

@@ -90,6 +90,7 @@ def load_labels(path: PathLike, reading: Reading = _PLAINLY) -> LabelFile:
     valid = ~missing if missing is not None and missing.any() else None
     if coding.regions and valid is not None:
         values = np.where(valid, values, 0)
+    values = np.require(values, requirements="CW")
     return LabelFile(
         values, labels.grid, valid, coding.kind == "colours", coding.regions, coding.alternatives
     )
@@ -114,10 +115,10 @@ def open_stored(
         yield labels
         return
     with open_samples(path, reading, labels=True) as samples:
-        note = read_note(path)
+        note = read_note(samples.files[0])  # Of a folder of slices, the first speaks for all.
         with blaming(path):
             labels = _from_samples(samples, path, note, zero_is_data)
-            labels = as_written(labels, note, path, zero_is_data) if note else with_label_sets(labels, path)
+            labels = as_written(labels, note, zero_is_data) if note else with_label_sets(labels, path)
         yield labels
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuseg.core.census import WHITE
+from gpuseg.files.errors import Refusal
 from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.label_source import LabelSource
 from gpuseg.files.labels import open_stored
@@ -55,6 +56,8 @@ class Mask:
                     f"{self.path} does not overlap {self.image}; check that they show the same place, and that "
                     "each names its projection rightly"
                 ) from None
+            except Refusal as error:
+                raise ValueError(f"{self.path}: {error}") from None
             yield as_ids(labels) if objects else labels
 
     def _open_raster(self, stack: ExitStack, zero_is_data: bool) -> LabelSource:

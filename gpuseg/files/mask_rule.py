@@ -79,11 +79,14 @@ class ClassRule:
         if coding.names and self._numbers:
             spare = max(self._numbers.values()) + 1  # For classes that the masks lack.
             return {value: self._numbers.get(name, spare + value) for value, name in coding.names.items()}
-        if self._files and all(mask.coding.bilevel for mask in self._files) and not file.is_painted:
-            return {0xFF: 1}
         if file.is_painted and not self.by_colour and any(colour % GREY for colour in file.colours.values()):
-            return {}
-        return self._classes_of(file, strict=False)
+            # Among numbers, palette indices stand for themselves, and colours for the classes shown in them.
+            shown = {colour: value for value, colour in self.legend.palette.items()}
+            return shown if coding.kind == "colours" else {}
+        table = self._classes_of(file, strict=False)
+        if all(mask.coding.bilevel for mask in self._files):
+            return {stored: 1 if value == 0xFF else value for stored, value in table.items()}
+        return table
 
     def _classes_of(self, file: Contents, strict: bool = True) -> dict[int, int]:
         coding = file.coding

@@ -69,7 +69,11 @@ class MaskSet:
             self.notes.append(
                 f"{masks[0].path} does not overlap {n_missed:,} of the images, which are left out"
             )
-        if ignore is None:
+        self.is_settled = (
+            ignore is not None or bool(self.legend.names) or all(is_vector(m.path) for m in masks)
+        )
+        """Whether the user or the files have said which pixels are unlabelled."""
+        if not self.is_settled:
             self._refuse_clear_canvas()
 
     def censuses(self) -> Iterator[tuple[Census, str]]:

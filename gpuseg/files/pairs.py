@@ -14,7 +14,7 @@ from gpuseg.files.mask_files import Mask
 from gpuseg.files.pairing import Pairing, bare_name, is_folder, pair_files
 from gpuseg.files.placing import transform_of
 from gpuseg.files.slices import natural_key
-from gpuseg.files.vectors import is_vector
+from gpuseg.files.vectors import is_in_pixels, is_vector
 
 
 class Pair(NamedTuple):
@@ -45,6 +45,7 @@ def find_pairs(
     reading: Reading,
     *,
     field: str | None = None,
+    mask_series: int | str | None = None,
     volumes: bool = False,
     predictions: bool = False,
 ) -> Pairs:
@@ -59,7 +60,7 @@ def find_pairs(
         pairing = Pairing([(image, Path(masks)) for image in pairing.lone_images], [], [])
     elif volumes:
         pairing = _with_folders(pairing)
-    readings = _mask_readings(reading, predictions)
+    readings = _mask_readings(reading, mask_series, predictions)
 
     def mask_of(path: Path, image: Path, grid: Grid) -> Mask:
         full = grid_of(image, replace(reading, level=0)) if reading.level and is_vector(path) else None
@@ -97,7 +98,7 @@ def find_pairs(
 def _is_placed(mask: Path) -> bool:
     """Whether a mask may have a place on the earth, and so serve a whole folder of images."""
     if is_vector(mask):
-        return True
+        return not is_in_pixels(mask)
     try:
         with open_stored(mask) as stored:
             return transform_of(stored.grid) is not None
@@ -129,11 +130,12 @@ def _with_folders(pairing: Pairing) -> Pairing:
     return Pairing(pairs + found, left, right)
 
 
-def _mask_readings(reading: Reading, predictions: bool) -> tuple[Reading, ...]:
+def _mask_readings(reading: Reading, series: int | str | None, predictions: bool) -> tuple[Reading, ...]:
     """A mask may be laid out as its image is, or be a plain file. Only a truth has the options for itself."""
     axes = reading.axes and reading.axes.replace("C", "").replace("S", "")
     nodata = reading.nodata if predictions else None
-    choices = itertools.product((reading.series, None), (reading.level, None), (axes, reading.axes, None))
+    all_series = (reading.series, None) if series is None else (series,)
+    choices = itertools.product(all_series, (reading.level, None), (axes, reading.axes, None))
     return tuple(
         dict.fromkeys(Reading(axes, series, level, nodata=nodata) for series, level, axes in choices)
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuseg.core.box import Box
+from gpuseg.files.errors import Refusal
 from gpuseg.files.grid import Grid
 from gpuseg.files.label_source import Decoded, LabelSource, from_planes
 
@@ -33,8 +34,14 @@ def crs_of(grid: Grid) -> str | None:
 
 def on_grid(labels: LabelSource, grid: Grid) -> LabelSource | None:
     """A mask as the pixels of ``grid`` see it; None if only its shape could place it, and that differs."""
-    if transform_of(grid) and transform_of(labels.grid) and labels.ndim == len(grid.shape) == 2:
-        return labels if _same_grid(labels.grid, grid) else _warped(labels, grid)
+    if transform_of(grid) and transform_of(labels.grid) and not _same_place(labels.grid, grid):
+        if max(labels.ndim, len(grid.shape)) > 2:
+            raise Refusal(
+                "the mask lies on another grid than its image, and stacks are not warped; resample it"
+            )
+        return _warped(labels, grid)
+    if grid.affine and labels.grid.affine and labels.ndim == len(grid.shape) == 3:
+        labels = _reoriented(labels, grid)
     if labels.shape == grid.shape:
         return labels
     if labels.shape[-2:] != grid.shape[-2:] or labels.bounds.size != math.prod(grid.shape):
@@ -45,15 +52,40 @@ def on_grid(labels: LabelSource, grid: Grid) -> LabelSource | None:
     return LabelSource(grid, decode, labels.coding)
 
 
-def _same_grid(first: Grid, second: Grid) -> bool:
-    if first.shape != second.shape or len({crs_of(first), crs_of(second)} - {None}) > 1:
+def _same_place(first: Grid, second: Grid) -> bool:
+    if first.shape[-2:] != second.shape[-2:] or len({crs_of(first), crs_of(second)} - {None}) > 1:
         return False
     to_second = ~transform_of(second) * transform_of(first)
     return all(math.dist(to_second * corner, corner) < _SAME_PLACE for corner in _corners(first.shape))
 
 
 def _corners(shape: tuple[int, ...]) -> list[tuple[int, int]]:
-    return [(column, row) for column in (0, shape[1]) for row in (0, shape[0])]
+    return [(column, row) for column in (0, shape[-1]) for row in (0, shape[-2])]
+
+
+def _reoriented(labels: LabelSource, grid: Grid) -> LabelSource:
+    """If the affines say that a mask stores the voxels of a scan in another order, the mask in the scan's."""
+    to_mask = np.linalg.pinv(np.array(labels.grid.affine)) @ np.array(grid.affine)
+    turn = to_mask[2::-1, 2::-1]  # From x, y, z to the order of the axes.
+    order = np.abs(turn).argmax(axis=0).tolist()  # For each axis of the scan, that of the mask.
+    signs = np.sign(turn[order, range(3)])
+    backwards = signs < 0
+    corner = np.where(backwards, np.array(grid.shape) - 1, 0)
+    is_same_box = (
+        tuple(labels.shape[axis] for axis in order) == grid.shape
+        and np.allclose(turn[order], np.diag(signs), atol=1e-3)
+        and np.allclose(to_mask[2::-1, 3][order], corner, atol=0.1)
+    )
+    if not is_same_box:
+        return labels
+
+    def decode(box: Box) -> Decoded:
+        start = np.where(backwards, np.subtract(grid.shape, box.stop), box.start)[np.argsort(order)]
+        stop = start + np.array(box.shape)[np.argsort(order)]
+        values = labels.decode(Box(tuple(start.tolist()), tuple(stop.tolist())))[0]
+        return np.flip(values.transpose(order), tuple(np.flatnonzero(backwards))), None
+
+    return LabelSource(grid, decode, labels.coding)
 
 
 def _warped(labels: LabelSource, grid: Grid) -> LabelSource:

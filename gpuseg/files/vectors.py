@@ -18,7 +18,7 @@ from gpuseg.files.placing import NoOverlap, crs_of, transform_of
 
 VECTOR_SUFFIXES = frozenset({".geojson", ".gpkg", ".shp"})
 _QUPATH_CLASS = "classification"
-_QUPATH_FIELDS = {_QUPATH_CLASS, "objectType", "object_type"}
+_QUPATH_FIELDS = {"objectType", "object_type"}
 _QUPATH_FRAME = "Region*"  # QuPath's class for a frame round the area of interest.
 
 
@@ -37,6 +37,11 @@ class Layer(NamedTuple):
 
 def is_vector(path: Path) -> bool:
     return path.suffix.lower() in VECTOR_SUFFIXES | {".json"}
+
+
+def is_in_pixels(path: Path) -> bool:
+    """Whether the features are known to lie on one image, and not on a map."""
+    return _read_layer(path, path.stat().st_mtime_ns).planes is not None
 
 
 @functools.lru_cache(maxsize=1)  # One file may serve a whole folder of images.
@@ -75,10 +80,12 @@ def open_vectors(
         planes = _plane_numbers(layer, grid)[drawn]
         shapes = _in_pixels(layer, grid, downsample)[drawn]
     values = values[drawn]
+    areas = shapely.area(shapes)
+    specks = (areas > 0) & (areas < 1)  # They may hold the centre of no pixel.
+    shapes[specks] = shapely.point_on_surface(shapes[specks])
     tree = shapely.STRtree(shapes)
     if len(shapes) and not len(tree.query(shapely.box(0, 0, grid.shape[-1], grid.shape[-2]))):
         raise NoOverlap
-    areas = shapely.area(shapes)
 
     def draw(plane: int, box: Box) -> np.ndarray:
         canvas = np.full(box.shape, outside, np.int32)
@@ -117,12 +124,12 @@ def _read_geojson(path: Path) -> Layer:
     names = dict.fromkeys(name for row in properties for name in row)
     fields = {name: [row.get(name) for row in properties] for name in names}
     shapes = np.array([shape(feature["geometry"]) for feature in features], object)
-    if not _QUPATH_FIELDS & fields.keys() or content.get("crs"):
+    has_classes = any(isinstance(entry, dict) for entry in fields.get(_QUPATH_CLASS, ()))
+    if content.get("crs") or not (has_classes or _QUPATH_FIELDS & fields.keys()):
         crs = content["crs"]["properties"]["name"] if content.get("crs") else None
         return Layer(shapes, fields, crs, may_be_degrees=crs is None)
     classes = [_qupath_class(row.get(_QUPATH_CLASS)) for row in properties]
-    if not any(isinstance(entry, int | float) for entry in fields.get(_QUPATH_CLASS, ())):
-        fields[_QUPATH_CLASS] = [name for name, _ in classes]
+    fields[_QUPATH_CLASS] = [name for name, _ in classes]
     places = [feature["geometry"].get("plane", {}) for feature in features]
     planes = [(place.get("t", 0), place.get("z", 0)) for place in places]
     return Layer(shapes, fields, None, planes, {name: c for name, c in classes if name and c is not None})

@@ -1,21 +1,19 @@
 """Reading back the labels that gpuseg wrote, by their note. This undoes ``label_codes``."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuseg.core.box import Box
 from gpuseg.core.masks import whole_numbers
-from gpuseg.files.errors import PathLike, Refusal
-from gpuseg.files.finding import TIFF_SUFFIXES
+from gpuseg.files.errors import Refusal
 from gpuseg.files.label_source import Coding, Decoded, LabelSource
 from gpuseg.files.legend import GREY, label_colours
 from gpuseg.files.note import NOTE_FORMAT
 
 
-def as_written(stored: LabelSource, note: dict[str, Any], path: PathLike, zero_is_data: bool) -> LabelSource:
+def as_written(stored: LabelSource, note: dict[str, Any], zero_is_data: bool) -> LabelSource:
     """The values that were written. An editor may have changed the palette or the mode and kept the note."""
     if note["kind"] != "labels":
         raise Refusal(f"the file holds gpuseg's {note['kind']} output, not labels")
@@ -31,7 +29,7 @@ def as_written(stored: LabelSource, note: dict[str, Any], path: PathLike, zero_i
         samples = stored
     elif stored.coding.palette:
         samples = stored.translated(stored.coding.palette)
-    elif Path(path).suffix.lower() in {".png", *TIFF_SUFFIXES}:  # An editor has saved it as grey.
+    elif stored.grid.container in ("picture", "tiff"):  # An editor has saved it as grey.
         samples = stored.translated({grey: grey * GREY for grey in range(256)})
     else:  # The format has no palette.
         samples = stored.translated(palette)

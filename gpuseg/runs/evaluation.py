@@ -85,7 +85,7 @@ def evaluate(
             notes.append(f"{pair.mask_path}: no pixel is labelled, so there is nothing to score")
     _check_scales(rows)
     with_classes = _share_classes(rows, masks.legend, notes)
-    if ignore is None and not (objects or sign):
+    if not (masks.is_settled or objects or sign):
         refuse_scribbles(masks, checker.canvas, [row.classes for row in rows if row.classes and with_classes])
     if empty is None and (objects or with_classes):
         refuse_empty_planes([row.empty_planes for row in rows if row.empty_planes], truth)
@@ -174,7 +174,7 @@ def _open_prediction(path: Path, reading: Reading) -> Iterator[LabelSource]:
 def _sections(labels: LabelSource, ndim: int) -> Iterator[np.ndarray]:
     """Each plane or volume, after an axis of its alternatives."""
     if labels.coding.alternatives:
-        yield labels.read(labels.bounds)[..., 0]
+        yield labels.read(labels.bounds).reshape(-1, *labels.shape[-2:])
         return
     for _, section in labels.sections(ndim):
         yield section.read(section.bounds)[None, ..., 0]

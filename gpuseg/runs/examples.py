@@ -30,6 +30,7 @@ class Examples:
         *,
         ignore: list[str] | None = None,
         field: str | None = None,
+        mask_series: int | str | None = None,
         ndim: int = 2,
         objects: bool = False,
         threads: int = 1,
@@ -44,7 +45,9 @@ class Examples:
                 left_out.update(image.left_out)
                 return image.grid
 
-        found = find_pairs(images, masks, grid_of, reading, field=field, volumes=ndim == 3)
+        found = find_pairs(
+            images, masks, grid_of, reading, field=field, mask_series=mask_series, volumes=ndim == 3
+        )
         for path in found.lone_images:
             say(f"left out: {path} has no mask")
         for path in found.lone_masks:
@@ -54,6 +57,8 @@ class Examples:
         mask_set = MaskSet(found.pairs, ignore, objects=objects, threads=threads)
         self.pairs = mask_set.pairs
         self.legend = mask_set.legend
+        self.ignore = () if mask_set.is_settled else None
+        """For ``PixelClassifier``. The masks come with -1 for what is ignored."""
         for note in mask_set.notes:
             say(note)
         mask_set.check()

@@ -258,3 +258,10 @@ def test_a_truth_on_another_grid_is_put_on_that_of_the_prediction(said, true, ev
     geo_file(true / "a.tif", BLOCKS[:, 5:], left=500_050)
     report = evaluate("--json")
     assert report["accuracy"] == 1 and sum(row["pixels"] for row in report["classes"].values()) == 24 * 25
+
+
+def test_a_prediction_in_the_colours_of_a_map_has_its_codes(said, true, evaluate):
+    geo_file(true / "a.tif", BLOCKS + 11, colours=dict(enumerate(COLOURS, 11)))
+    rgb_file(said / "a.png", COLOURS[BLOCKS])
+    report = evaluate("--json")
+    assert report["accuracy"] == 1 and list(report["classes"]) == ["11", "12", "13", "14"]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpuseg.core import census
+from gpuseg.core.box import Box
 from gpuseg.files import placing
 from gpuseg.files.grid import Grid
 from gpuseg.files.images import open_image
@@ -128,3 +129,29 @@ def test_qupath_files_are_in_pixels_and_keep_planes_names_and_colours(tmp_path):
 def test_each_polygon_is_an_object(tmp_path):
     path = geojson_file(tmp_path / "a.geojson", [rectangle(0, 0, 2, 1), rectangle(2, 0, 3, 1)])
     assert read_all([path], grid=Grid((1, 4)), objects=True)[1][0].tolist() == [[1, 1, 2, 0]]
+
+
+def test_a_polygon_smaller_than_a_pixel_labels_that_pixel(tmp_path):
+    path = geojson_file(tmp_path / "a.geojson", [rectangle(2.1, 0.1, 2.3, 0.3, kind=5)])
+    assert read_all([path], grid=Grid((1, 4)))[1][0].tolist() == [[-1, -1, 5, -1]]
+
+
+def test_a_field_called_classification_does_not_make_a_qupath_file(tmp_path, grid):
+    feature = on_map((0, 24), (0, 30), classification="wood")
+    feature["geometry"] = warp.transform_geom(UTM, "EPSG:4326", feature["geometry"])
+    assert (read_all([geojson_file(tmp_path / "a.geojson", [feature])], grid=grid)[1][0] == 1).all()
+
+
+@pytest.mark.parametrize("orientation", [[[0, -1], [1, 1], [2, 1]], [[2, 1], [0, -1], [1, -1]]])
+def test_the_mask_of_a_scan_may_be_stored_in_another_orientation(tmp_path, orientation):
+    nibabel = pytest.importorskip("nibabel")
+    voxels = np.random.default_rng(0).integers(0, 3, (5, 6, 7), np.uint8)
+    scan = nibabel.Nifti1Image(voxels, nibabel.affines.from_matvec(np.diag([1, 2, 3]), [10, -4, 7]))
+    nibabel.save(scan, tmp_path / "scan.nii")
+    nibabel.save(scan.as_reoriented(np.array(orientation)), tmp_path / "mask.nii")
+    with open_image(tmp_path / "scan.nii") as image:
+        masks, (classes,) = read_all([tmp_path / "mask.nii"], grid=image.grid)
+    np.testing.assert_array_equal(classes, voxels.T)
+    box = Box((1, 0, 2), (3, 5, 5))
+    with masks.open(masks.pairs[0]) as labels:
+        np.testing.assert_array_equal(labels.read(box)[..., 0], voxels.T[box.slices])

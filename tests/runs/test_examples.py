@@ -92,3 +92,11 @@ def test_the_masks_of_a_large_stack_are_never_in_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert [box.start[0] for box in boxes] == [40] and peak < planes.size / 2
+
+
+def test_images_and_masks_may_be_data_sets_of_one_file(tmp_path):
+    with pytest.importorskip("h5py").File(path := tmp_path / "a.h5", "w") as file:
+        file["raw"] = BLOCKS * 50
+        file["truth"] = BLOCKS
+    (image,), (mask,), _ = read(path, path, Reading(series="raw"), mask_series="truth")
+    np.testing.assert_array_equal([image, mask], [BLOCKS * 50, BLOCKS])
