@@ -70,6 +70,8 @@ def run(options: argparse.Namespace) -> int:
     from gpuseg.backends import resolve
     from gpuseg.runs.examples import Examples
 
+    if options.objects and (options.tune or options.preset != "default"):
+        raise ValueError("--tune and --preset are for classes; leave them out with --objects")
     _check_destination(options)
     backend = resolve(options.device, options.threads)
     examples = Examples(
@@ -131,7 +133,7 @@ def _fit_objects(examples: "Examples", options: argparse.Namespace, backend: "Ba
     from gpuseg.objects.report import format_report
 
     model = ObjectSegmenter(ndim=options.ndim, random_state=options.seed, device=backend)
-    model.fit(examples.images, examples.masks, spacing=options.spacing)
+    model.fit(examples.images, examples.masks, spacing=options.spacing, bands=examples.bands)
     return model, format_report(model.report_)
 
 

@@ -36,8 +36,8 @@ class Census:
     def add(self, block: np.ndarray) -> None:
         """Count whole numbers of any shape, plane by plane."""
         for plane in block.reshape(-1, *block.shape[-2:]):
-            if plane.min() == plane.max():
-                self.pixels[int(plane[0, 0])] += plane.size
+            if (value := sole_value(plane)) is not None:
+                self.pixels[value] += plane.size
             else:
                 self._add_plane(plane)
 
@@ -88,6 +88,14 @@ class Census:
 def are_colours(largest: int) -> bool:
     """Whether values up to ``largest`` seem to be packed 0xRRGGBB colours."""
     return 0xFFFF < largest <= WHITE
+
+
+def sole_value(block: np.ndarray) -> int | None:
+    """The value of a block that has only one. Most of a sparse mask is such, and a broadcast needs no reading."""
+    first = int(block.flat[0])
+    if not any(stride for stride, length in zip(block.strides, block.shape, strict=True) if length > 1):
+        return first
+    return first if block.min() == block.max() else None
 
 
 def tally(values: np.ndarray) -> dict[Any, int]:

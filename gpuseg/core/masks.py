@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuseg.backends import on_gpu
 from gpuseg.core.box import Box
-from gpuseg.core.census import WHITE, Census, are_colours, block_boxes
+from gpuseg.core.census import WHITE, Census, are_colours, block_boxes, sole_value
 from gpuseg.core.census import tally as tally
 from gpuseg.core.source import Source
 
@@ -53,6 +53,8 @@ class MaskChecker:
             block = whole_numbers(block.get() if on_gpu(block) else block, name)
             census.add(block)
             ignored = [value for value in self.ignore or () if value in census.pixels]
+            if (value := sole_value(block)) is not None and not self._classes([value]):
+                continue
             unlabelled = (block < 0) | np.isin(block, ignored)
             if block.max(where=~unlabelled, initial=0) > _LARGEST:
                 raise ValueError(f"{name} holds {block.max()}; pass whole numbers up to {_LARGEST:,}")

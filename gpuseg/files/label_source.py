@@ -31,12 +31,14 @@ class Coding:
     bilevel: bool = False
     regions: bool = False
     """Whether the file is known to number regions, as opposed to naming classes."""
+    objects: bool = False
+    """Whether it is known to number objects on a background of 0."""
     alternatives: bool = False
     """Whether the planes are several segmentations of one image, as in a BSDS .mat file."""
     as_written: bool = False
     """Whether gpuseg wrote these very values, so that even greys are colours if ``kind`` says so."""
     ndim: int | None = None
-    """3 if gpuseg made the labels as a volume."""
+    """Whether gpuseg made the labels plane by plane or as a volume."""
 
 
 @dataclass
@@ -95,6 +97,6 @@ def from_planes(
     def decode(box: Box) -> Decoded:
         window = Box(box.start[-2:], box.stop[-2:])
         planes = [decode_plane(int(number), window) for number in numbers[box.slices[:-2]].flat]
-        return np.stack(planes).reshape(box.shape), None
+        return (np.stack(planes) if len(planes) > 1 else planes[0]).reshape(box.shape), None
 
     return decode

@@ -41,6 +41,10 @@ class Contents(NamedTuple):
         """Whether it is the colours that count in this file."""
         return self.coding.kind in ("colours", "indices")
 
+    @property
+    def is_in_colour(self) -> bool:
+        return self.is_painted and any(colour % GREY for colour in self.colours.values())
+
 
 class ClassRule:
     """Settles what the values of ``files`` mean. ``ignore`` holds the texts of ``--ignore``."""
@@ -53,7 +57,7 @@ class ClassRule:
             for index, colour in file.entries.items():
                 self._index_colours[index].add(colour)
         self._painted = {colour for file in files if file.is_painted for colour in file.colours.values()}
-        self.by_colour = any(colour % GREY for colour in self._painted) or self._colours_move()
+        self.by_colour = any(file.is_in_colour for file in files) or self._colours_move()
         self._by_index = False
         self._numbers = self._number_names()
         # A 1-bit file does not say whether its white is 1 or 255; the other masks do.
@@ -79,7 +83,7 @@ class ClassRule:
         if coding.names and self._numbers:
             spare = max(self._numbers.values()) + 1  # For classes that the masks lack.
             return {value: self._numbers.get(name, spare + value) for value, name in coding.names.items()}
-        if file.is_painted and not self.by_colour and any(colour % GREY for colour in file.colours.values()):
+        if file.is_in_colour and not self.by_colour:
             # Among numbers, palette indices stand for themselves, and colours for the classes shown in them.
             shown = {colour: value for value, colour in self.legend.palette.items()}
             return shown if coding.kind == "colours" else {}
@@ -92,7 +96,7 @@ class ClassRule:
         coding = file.coding
         if coding.kind == "names" and self._numbers:
             return {value: self._numbers[name] for value, name in coding.names.items()}
-        if self._by_index and coding.kind != "colours":
+        if self._by_index and coding.kind == "indices":
             return {value: value for value in file.values}
         if file.is_painted or (self.by_colour and coding.palette and not coding.as_written):
             return {value: c if self.by_colour else c // GREY for value, c in file.colours.items()}
@@ -179,8 +183,9 @@ class ClassRule:
                 f"#{others[0]:06X} in another; name the colour instead, as in --ignore '#{colour:06X}'"
             )
         self.notes.append(f"--ignore {index} is the palette index of #{colour:06X}")
+        palettes = [file.coding.palette for file in self._files if index in file.entries]
         has_rival = any(
-            other != index and shown == colour == file.coding.palette.get(index)
+            other != index and shown == colour and file.coding.palette in palettes
             for file, table in zip(self._files, self.tables, strict=True)
             for other, shown in file.colours.items()
             if table[other] != UNLABELLED
@@ -211,7 +216,7 @@ class ClassRule:
         else:
             return
         steady = all(len(colours) == 1 for colours in self._index_colours.values())
-        if not steady or (self.by_colour and any(other.coding.kind == "colours" for other in self._files)):
+        if not steady or any(other.coding.kind == "colours" and other.is_in_colour for other in self._files):
             raise ValueError(
                 f"{file.path}: {clash}, so their classes would merge; give each class its own colour, "
                 "or leave one out with --ignore INDEX"
@@ -219,9 +224,14 @@ class ClassRule:
         self.notes.append(f"{file.path}: {clash}, so the classes are the palette indices, not the colours")
         self._by_index = True
         self.by_colour = False
-        self._white = 1
-        ignored = {index for table in self.tables for index, value in table.items() if value == UNLABELLED}
+        before = self.tables
         self.tables = [self._classes_of(file) for file in self._files]
+        ignored = {
+            new[stored]
+            for old, new in zip(before, self.tables, strict=True)
+            for stored, value in old.items()
+            if value == UNLABELLED
+        }
         self.ignored = set()
         self._leave_out(ignored)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuseg.backends.threads import thread_map
 from gpuseg.core.box import Box
-from gpuseg.core.census import WHITE, Census, block_boxes
+from gpuseg.core.census import WHITE, Census, block_boxes, sole_value
 from gpuseg.core.masks import UNLABELLED, MaskChecker, refuse_blends
 from gpuseg.files.label_source import Decoded, LabelSource, from_planes, look_up
 from gpuseg.files.legend import distinct
@@ -120,10 +120,14 @@ class MaskSet:
     @contextmanager
     def _open(self, mask: Mask) -> Iterator[LabelSource]:
         with mask.open(self.objects, self._all_classes) as stored:
-            classes = stored.translated(self._tables[mask])
+            table = {old: new for old, new in self._tables[mask].items() if old != new}
 
             def decode(box: Box) -> Decoded:
-                return np.maximum(classes.decode(box)[0], UNLABELLED), None
+                block = stored.decode(box)[0]
+                if sole_value(block) is None:
+                    return np.maximum(look_up(block, table) if table else block, UNLABELLED), None
+                value = np.maximum(look_up(block.flat[:1], table), UNLABELLED)
+                return np.broadcast_to(value, box.shape), None
 
             yield LabelSource(stored.grid, decode, stored.coding, stored.chunks)
 

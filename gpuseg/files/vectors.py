@@ -88,14 +88,14 @@ def open_vectors(
         raise NoOverlap
 
     def draw(plane: int, box: Box) -> np.ndarray:
-        canvas = np.full(box.shape, outside, np.int32)
         near = np.sort(tree.query(shapely.box(*box.start[::-1], *box.stop[::-1])))
         near = near[planes[near] == plane]
+        if not len(near):
+            return np.broadcast_to(np.int32(outside), box.shape)
         near = near[np.argsort(-areas[near], kind="stable")]
-        if len(near):
-            features = zip(shapes[near], values[near].tolist(), strict=True)
-            rasterize(features, out=canvas, transform=Affine.translation(*box.start[::-1]))
-        return canvas
+        features = zip(shapes[near], values[near].tolist(), strict=True)
+        canvas = np.full(box.shape, outside, np.int32)
+        return rasterize(features, out=canvas, transform=Affine.translation(*box.start[::-1]))
 
     return LabelSource(grid, from_planes(grid.shape, draw), coding)
 

@@ -50,6 +50,7 @@ def as_written(stored: LabelSource, note: dict[str, Any], zero_is_data: bool) ->
         palette if form == "palette" and table is None else {},
         {int(value): name for value, name in note.get("names", {}).items()},
         regions=note["regions"],
+        objects=note.get("objects", False),
         as_written=True,
         ndim=note.get("ndim"),
     )

@@ -131,7 +131,9 @@ class _Scorer:
         objects = self._masks.objects
         prediction = as_ids(prediction) if objects else prediction
         ndim = self._ndim or prediction.coding.ndim or (3 if objects and "Z" in pair.grid.axes else 2)
-        by_class = self._by_class and not (prediction.coding.regions or truth.coding.regions)
+        by_class = self._by_class and not any(
+            one.coding.regions or one.coding.objects for one in (prediction, truth)
+        )
         table = {}
         if by_class:
             table = self._masks.rule.conform(

@@ -303,3 +303,11 @@ def test_a_mask_of_another_shape_is_refused_with_the_likely_cause(tmp_path, shap
 def test_objects_are_the_indices_of_a_palette_whose_background_is_white(tmp_path):
     path = palette_file(tmp_path / "a.png", BLOCKS, [0xFFFFFF, 0xFF0000, 0xFF0000, 0])
     np.testing.assert_array_equal(read_all([path], objects=True)[1][0], BLOCKS)
+
+
+def test_an_unused_black_entry_of_another_palette_is_no_second_index(tmp_path):
+    paths = [
+        palette_file(tmp_path / "a.png", 3 - BLOCKS, [*VOC.values()][::-1]),
+        palette_file(tmp_path / "b.png", VOC_INDICES, VOC),
+    ]
+    assert all(((array == -1) == (BLOCKS == 0)).all() for array in read_all(paths, ["3"])[1])
