@@ -11,6 +11,7 @@ from gpuseg.backends.primitives.svm import RbfMachine, prepare_rbf, rbf_scores
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier.boosters import export_lightgbm, fit_lightgbm
 from gpuseg.classifier.folds import Fold
+from gpuseg.classifier.guest import LIGHTGBM_THREADS, Stop
 from gpuseg.classifier.placement import CPU, Placement
 from gpuseg.classifier.sampling import Samples
 from gpuseg.classifier.svm import fit_svm
@@ -20,10 +21,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _HELD_OUT_SAMPLES = 60_000
+_HELD_OUT_SCORES = 2_000_000
 _COARSER = 0.7  # Each halving of a feature's resolution discounts its splits, which keeps borders sharp.
-_FEW_SAMPLES = 25_000
 _BIN_SAMPLES = 20_000  # LightGBM sorts this many samples to choose its bins.
-_DRIFT = 2.0
+_DRIFT = 1.0
 _DRIFT_IMAGES = 32
 
 
@@ -38,16 +39,23 @@ class BaseLearners:
         traits: list[Feature],
         folds: list[Fold],
         seed: int,
+        stop: Stop,
     ) -> None:
-        self.backend, self.placement, self.samples, self.seed = backend, placement, samples, seed
+        self.backend = backend
+        self.placement = placement
+        self.samples = samples
+        self.seed = seed
+        self.stop = stop
         self.n_classes = len(samples.weights)
         self._traits = traits
         parts = [np.arange(len(samples.labels)), *(fold.train for fold in folds)]
         self._tables = backend.map(lambda part: self._table(*part), enumerate(parts))
         # Samples come in a fair order, so the first ones of each fold serve where fewer are enough.
-        self._held = [fold.held_out[: _HELD_OUT_SAMPLES // len(folds)] for fold in folds]
-        self.labels = samples.labels[np.concatenate([np.arange(0), *self._held])]
-        """The class of each held-out sample."""
+        most = min(_HELD_OUT_SAMPLES, _HELD_OUT_SCORES // self.n_classes)
+        self._held = [fold.held_out[: most // len(folds)] for fold in folds]
+        self.rows = np.concatenate([np.arange(0), *self._held])
+        """The held-out samples."""
+        self.labels = samples.labels[self.rows]
         self.fold_of = np.repeat(np.arange(len(folds)), list(map(len, self._held)))
 
     def lightgbm(self, settings: dict[str, Any], final: bool = True) -> tuple[list[Forest], list[np.ndarray]]:
@@ -64,24 +72,32 @@ class BaseLearners:
         return self._lightgbm(settings, final)
 
     def _lightgbm(self, settings: dict[str, Any], final: bool) -> tuple[list[Forest], list[np.ndarray]]:
-        parts, where = range(not final, len(self._tables)), self.placement.lightgbm
-        options: dict[str, Any] = settings | {
+        parts = range(not final, len(self._tables))
+        where = self.placement.lightgbm
+        options = dict(settings)
+        n_bins = options.pop("bins")
+        haste = options.pop("haste")
+        options |= {
             "seed": self.seed,
-            "num_threads": max(self.backend.threads // len(parts), 1),
             "bin_construct_sample_cnt": _BIN_SAMPLES,
             "feature_contri": [_COARSER**trait.level for trait in self._traits],
-            "max_bin_by_feature": [255 if trait.is_intensity else 63 for trait in self._traits],
+            "max_bin_by_feature": [
+                4 * n_bins + 3 if trait.is_intensity else n_bins for trait in self._traits
+            ],
         }
-        if len(self.samples.labels) < _FEW_SAMPLES:
-            options["rounds"] = options["rounds"] * 2 // 3
         if self.n_classes == 2:  # One tree a round serves both classes.
-            options.update(rounds=3 * options["rounds"], learning_rate=settings["learning_rate"] / 2)
+            options = _hastened(options, 1 / 3, 1 / 2)
 
         def fit(part: int) -> tuple[Forest, np.ndarray]:
-            booster = fit_lightgbm(*self._tables[part], self.n_classes, options, where)
+            own = _hastened(options, haste, haste) if part else options
+            booster = fit_lightgbm(*self._tables[part], self.n_classes, own, where, self.stop.check)
             return export_lightgbm(booster), booster.feature_importance("gain")
 
-        results = self.map(where, fit, parts)
+        # A CPU takes the parts side by side, and a GPU in turn.
+        threads = max(self.backend.threads // len(parts), 1) if where == CPU else self.backend.threads
+        with LIGHTGBM_THREADS.at_most(threads, self.stop) as granted:
+            options["num_threads"] = granted
+            results = self.map(where, fit, parts)
         return [forest for forest, _ in results], [gain for _, gain in results]
 
     def svm(self, settings: dict[str, Any], gains: list[np.ndarray], final: bool = True) -> list[RbfMachine]:
@@ -89,10 +105,11 @@ class BaseLearners:
         where = self.placement.svm
 
         def fit(part: int) -> RbfMachine:
+            self.stop.check()
             gain = gains[part] + 1e-3 * gains[part].mean() + 1e-30
             relevance = gain**0.125
             relevance[np.argsort(-gain, kind="stable")[settings["features"] :]] = 0
-            return fit_svm(*self._tables[part], self.n_classes, relevance, settings, where)
+            return fit_svm(*self._tables[part], self.n_classes, relevance, settings, where, self.stop.check)
 
         return self.map(where, fit, range(not final, len(self._tables)))
 
@@ -122,6 +139,12 @@ class BaseLearners:
         chosen = self.samples.take(rows)
         add_drift(chosen, np.random.default_rng([self.seed, part]))
         return chosen.features, chosen.labels
+
+
+def _hastened(options: dict[str, Any], fewer: float, longer: float) -> dict[str, Any]:
+    """With ``fewer`` times fewer rounds, and ``longer`` times longer steps."""
+    rounds = max(round(options["rounds"] / fewer), 1)
+    return options | {"rounds": rounds, "learning_rate": options["learning_rate"] * longer}
 
 
 def add_drift(samples: Samples, random: np.random.Generator) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,14 @@ from gpuseg.classifier.placement import lightgbm_options
 
 
 def fit_lightgbm(
-    features: np.ndarray, labels: np.ndarray, n_classes: int, settings: dict[str, Any], where: str
+    features: np.ndarray,
+    labels: np.ndarray,
+    n_classes: int,
+    settings: dict[str, Any],
+    where: str,
+    check: Callable[[], None] = lambda: None,
 ) -> Any:
+    """``check`` is called before each round, and may raise to end the training."""
     import lightgbm
 
     objective = (
@@ -20,11 +27,20 @@ def fit_lightgbm(
     )
     options = {"verbosity": -1, "use_missing": False, **objective, **settings, **lightgbm_options(where)}
     rounds = options.pop("rounds")
-    return lightgbm.train(options, lightgbm.Dataset(features, labels), rounds, keep_training_booster=True)
+    booster = lightgbm.Booster(options, lightgbm.Dataset(features, labels, params=options))
+    for _ in range(rounds):
+        check()
+        booster.update()
+    return booster
 
 
 def fit_xgboost(
-    features: np.ndarray, labels: np.ndarray, margins: np.ndarray, settings: dict[str, Any], where: str
+    features: np.ndarray,
+    labels: np.ndarray,
+    margins: np.ndarray,
+    settings: dict[str, Any],
+    where: str,
+    check: Callable[[], None] = lambda: None,
 ) -> Any:
     """A booster that goes on from ``margins``, (n, n_classes)."""
     import xgboost
@@ -32,8 +48,13 @@ def fit_xgboost(
     options = {"objective": "multi:softprob", "num_class": margins.shape[1], "device": where, **settings}
     rounds = options.pop("rounds")
     # One thread: the order of XGBoost's sums, and so its trees, would depend on their number.
-    data = xgboost.DMatrix(features, labels, base_margin=margins, nthread=1)
-    return xgboost.train({"verbosity": 0, "nthread": 1, **options}, data, rounds)
+    with xgboost.config_context(verbosity=0):
+        data = xgboost.DMatrix(features, labels, base_margin=margins, nthread=1)
+        booster = xgboost.Booster({"nthread": 1, **options}, [data])
+        for index in range(rounds):
+            check()
+            booster.update(data, index)
+    return booster
 
 
 def export_lightgbm(booster: Any) -> Forest:

@@ -1,8 +1,15 @@
 """The few numbers fitted to held-out scores: a factor for all the classes, and an offset for each."""
 
+import itertools
+
 import numpy as np
 
 _PULL = 0.002  # What doubling a factor must gain in log loss.
+_SEARCHED_CLASSES = 12  # With more, no single offset moves the mean IoU by more than chance.
+_AREA_STEPS = 16
+_AREA_TOLERANCE = 0.01
+_AREA_REACH = 2.0
+_AREA_PRICE = 0.003  # In mean IoU.
 
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
@@ -45,30 +52,69 @@ def fit_sharpness(scores: np.ndarray, labels: np.ndarray, prior: float) -> float
     return prior * 2.0 ** float(minimize_scalar(loss, bounds=(-2, 2), options={"xatol": 0.02}).x)
 
 
+def area_ratios(labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each class's predicted area over its true one; NaN if it has none."""
+    truth = np.bincount(labels, minlength=len(weights)) * weights
+    found = np.bincount(predicted, weights[labels], len(weights))
+    return np.divide(found, truth, out=np.full(len(weights), np.nan), where=truth > 0)
+
+
+def choose(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The class of each sample, from ``scores``, (n_classes, n)."""
+    return (scores + offsets[:, None].astype(np.float32)).argmax(axis=0)
+
+
+def prior_offsets(weights: np.ndarray) -> np.ndarray:
+    """From the classes' shares among the samples to those among the labelled pixels."""
+    return np.log(weights) - np.log(weights).mean()
+
+
 def fit_offsets(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, cost: float) -> np.ndarray:
     """What to add to ``scores``, (n_classes, n), for the best mean IoU.
 
-    The search starts most of the way from the classes' shares among the samples to those among the labelled
-    pixels. Each step away costs ``cost`` times its square.
+    The search starts at the :func:`prior_offsets`, and each step away costs ``cost`` times its square.
     """
-    start = 0.75 * (np.log(weights) - np.log(weights).mean())
+    start = prior_offsets(weights)
+    if len(weights) > _SEARCHED_CLASSES:
+        return start
     offsets = start.copy()
     present = np.flatnonzero(np.bincount(labels))
-    predicted = (scores + offsets[:, None].astype(np.float32)).argmax(axis=0)
+    predicted = choose(scores, offsets)
     confusion = _confusion(labels, predicted, len(weights))
-    for step in (0.4, 0.2, 0.1) if len(weights) <= 16 else (0.3,):
-        for label in present:
-            trials = offsets[label] + step * np.array([0, -1, 1, -2, 2])
-            others = scores + offsets[:, None].astype(np.float32)
-            others[label] = -np.inf
-            lead = others.max(axis=0) - scores[label]
-            # Only the samples in which another class leads by about the offset can change.
-            close = np.flatnonzero((lead >= trials.min()) & (lead < trials.max()))
-            truth, rival = labels[close], others[:, close].argmax(axis=0)
-            outcomes = np.where(trials[:, None] > lead[close], label, rival)
-            settled = confusion - _confusion(truth, predicted[close], len(weights))
-            confusions = [settled + _confusion(truth, outcome, len(weights)) for outcome in outcomes]
-            gains = [_iou(each, weights)[present].mean() for each in confusions]
-            best = np.argmax(gains - cost * np.square(trials - start[label]))
-            offsets[label], predicted[close], confusion = trials[best], outcomes[best], confusions[best]
+    for step, label in itertools.product((0.4, 0.2, 0.1), present):
+        trials = offsets[label] + step * np.array([0, -1, 1, -2, 2])
+        others = scores + offsets[:, None].astype(np.float32)
+        others[label] = -np.inf
+        lead = others.max(axis=0) - scores[label]
+        # Only the samples in which another class leads by about the offset can change.
+        close = np.flatnonzero((lead >= trials.min()) & (lead < trials.max()))
+        truth = labels[close]
+        outcomes = np.where(trials[:, None] > lead[close], label, others[:, close].argmax(axis=0))
+        settled = confusion - _confusion(truth, predicted[close], len(weights))
+        confusions = [settled + _confusion(truth, outcome, len(weights)) for outcome in outcomes]
+        gains = [_iou(each, weights)[present].mean() for each in confusions]
+        best = np.argmax(gains - cost * np.square(trials - start[label]))
+        offsets[label] = trials[best]
+        predicted[close] = outcomes[best]
+        confusion = confusions[best]
     return offsets
+
+
+def even_areas(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Offsets under which each class gets its true area, or as near to that as costs little IoU."""
+    if not len(labels):
+        return start
+    offsets = start.copy()
+    steps = np.full(len(weights), 0.5)
+    before = np.zeros(len(weights))
+    for _ in range(_AREA_STEPS):
+        excess = np.nan_to_num(area_ratios(labels, choose(scores, offsets), weights) - 1)
+        direction = np.sign(excess) * (abs(excess) > _AREA_TOLERANCE)
+        if not direction.any():
+            break
+        steps[direction * before < 0] /= 2
+        offsets = np.clip(offsets - direction * steps, start - _AREA_REACH, start + _AREA_REACH)
+        before = np.where(direction, direction, before)
+    enough = mean_iou(labels, choose(scores, start), weights) - _AREA_PRICE
+    trials = (start + share * (offsets - start) for share in (1, 0.75, 0.5, 0.25))
+    return next((each for each in trials if mean_iou(labels, choose(scores, each), weights) >= enough), start)

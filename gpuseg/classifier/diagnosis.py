@@ -28,12 +28,13 @@ def diagnose(backend: Backend) -> list[str]:
 
     placement = place(backend)
     svm = f"scikit-learn {versions['scikit-learn']}" if placement.svm == CPU else "cuML"
+    when = "" if placement.lightgbm == CPU else " (with many samples and few host threads; else on the cpu)"
     lines += [
-        f"LightGBM {versions['LightGBM']} trains on: {placement.lightgbm}",
+        f"LightGBM {versions['LightGBM']} trains on: {placement.lightgbm}{when}",
         f"The SVM ({svm}) trains on: {placement.svm}",
         f"XGBoost {versions['XGBoost']} trains on: {placement.xgboost}",
     ]
-    if backend.kind == "cpu":
+    if not backend.grain.has_own_memory:
         return lines
     cuda = _driver_cuda(backend)
     if placement.lightgbm == CPU:

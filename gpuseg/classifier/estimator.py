@@ -8,16 +8,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from gpuseg.backends import Array, Device, resolve
+from gpuseg.classifier.admission import ON_SHIFT
+from gpuseg.classifier.empty_planes import EMPTY
 from gpuseg.classifier.inputs import as_bands, model_input, training_examples
-from gpuseg.classifier.model import LEARNERS, Evaluator, Model
+from gpuseg.classifier.model import LEARNERS, NORMALIZATIONS, Evaluator, Model
 from gpuseg.classifier.prediction import OUTPUTS, Outputs, Predictor, Request
-from gpuseg.classifier.presets import PRESETS
+from gpuseg.classifier.presets import PRESETS, Options
 from gpuseg.classifier.storage import load_model, save_model
 from gpuseg.core.arguments import ignored_values, whole_number
 from gpuseg.core.axes import ChannelAxis
 from gpuseg.core.source import Source
 
-_PARAMETERS = ("ignore", "ndim", "preset", "tune", "random_state", "device", "threads")
+_PARAMETERS = ("ignore", "ndim", "normalize", "preset", "tune", "random_state", "device", "threads")
 
 
 class PixelClassifier:
@@ -30,9 +32,13 @@ class PixelClassifier:
     ----------
     ignore : int or sequence of int, optional
         Mask values that mean "unlabelled", as negative values always do. Pass ``0`` for scribbles on a
-        background of zeros, and ``()`` to say that 0 is a class in masks that are mostly zeros.
+        background of zeros, and ``()`` to say that 0 is a class. By default, zeros that look like the
+        labelled classes are refused.
     ndim : {2, 3}
         With 3, it learns from volumes and looks along all three axes. With 2, it takes a volume plane by plane.
+    normalize : {"auto", "fixed", "image"}
+        ``"fixed"`` keeps one scale of intensities from training, and ``"image"`` scales each image by itself,
+        as MRI needs. ``"auto"`` takes the second where held-out images show that it is better.
     preset : {"default", "paper"}
         ``"default"`` has multiscale features, and XGBoost goes on from the best blend of the base scores.
         ``"paper"`` has the raw values, a Gabor bank, Canny and Roberts, and XGBoost sees the base
@@ -52,7 +58,10 @@ class PixelClassifier:
         The class values of the masks, in rising order.
     report_ : dict
         For ``"lightgbm"``, ``"svm"`` and ``"stack"``: the held-out ``"iou"`` of each class, the
-        ``"mean_iou"``, and the ``"device"`` that it trained on. Other keys describe the training data.
+        ``"mean_iou"``, and the ``"device"`` that it trained on. ``"meaning"`` says what the scores describe,
+        and ``"reliable"`` whether those of each class rest on enough. Other keys describe the training data.
+    normalize_ : {"fixed", "image"}
+        How it scales intensities.
     colours_ : bool
         Whether the classes are packed 0xRRGGBB colours.
     class_names_, palette_, codes_ : dict
@@ -63,6 +72,8 @@ class PixelClassifier:
         Which channels of an image those are, counted from 1; None for all.
     spacing_ : tuple of float or None
         The size of a training pixel along each of the ``ndim`` axes, if that was known.
+    unit_ : str or None
+        The unit of ``spacing_``, if that was given.
     feature_names_ : list of str
         A name for each of the :meth:`features`.
 
@@ -87,6 +98,7 @@ class PixelClassifier:
         ignore: int | Sequence[int] | None = None,
         *,
         ndim: int = 2,
+        normalize: str = "auto",
         preset: str = "default",
         tune: bool = False,
         random_state: int | None = 0,
@@ -95,6 +107,7 @@ class PixelClassifier:
     ) -> None:
         self.ignore = ignore
         self.ndim = ndim
+        self.normalize = normalize
         self.preset = preset
         self.tune = tune
         self.random_state = random_state
@@ -107,7 +120,9 @@ class PixelClassifier:
         masks: Any,
         *,
         channel_axis: ChannelAxis = "auto",
+        empty: str | None = None,
         spacing: Any = None,
+        unit: str | None = None,
         bands: Sequence[int] | None = None,
         colours: bool = False,
         class_names: Mapping[int, str] | None = None,
@@ -126,8 +141,13 @@ class PixelClassifier:
             Dense masks or scribbles.
         channel_axis : int, None or "auto"
             The axis of the channels. By default it is the one that the mask lacks.
+        empty : {"unlabelled", "background"}, optional
+            What images and planes mean whose masks hold only zeros. By default they are background, and are
+            refused if they look like those that hold labels.
         spacing : sequence of float, optional
             The size of a pixel, in the order of the axes.
+        unit : str, optional
+            The unit of ``spacing``, such as ``"µm"``.
         bands : sequence of int, optional
             The channels to use, counted from 1. The model takes them from every image that has more channels
             than this; an image with just as many is taken to hold these.
@@ -141,8 +161,18 @@ class PixelClassifier:
         _one_of(self.ndim, "ndim", (2, 3))
         _one_of(self.preset, "preset", tuple(PRESETS))
         _one_of(self.tune, "tune", (False, True))
-        ignore = None if self.ignore is None else ignored_values(self.ignore)
-        seed = None if self.random_state is None else whole_number(self.random_state, "random_state", 0)
+        _one_of(self.normalize, "normalize", ("auto", *NORMALIZATIONS))
+        _one_of(empty, "empty", (*EMPTY, None))
+        options = Options(
+            ndim=int(self.ndim),
+            preset=self.preset,
+            ignore=None if self.ignore is None else ignored_values(self.ignore),
+            empty=empty,
+            normalize=self.normalize,
+            tune=bool(self.tune),
+            colours=bool(colours),
+            seed=None if self.random_state is None else whole_number(self.random_state, "random_state", 0),
+        )
         bands = as_bands(bands)
         legend = {
             "class_names": _by_class(class_names, "class_names", lambda name, _: str(name)),
@@ -155,27 +185,21 @@ class PixelClassifier:
         first = next(examples, None)
         if first is None:
             raise ValueError("images is empty; pass at least one image and its mask")
-        model = train(
-            resolve(self.device, self.threads, first.image, many=True),
-            itertools.chain([first], examples),
-            ndim=int(self.ndim),
-            preset=self.preset,
-            ignore=ignore,
-            tune=bool(self.tune),
-            colours=bool(colours),
-            seed=seed,
-        )
+        backend = resolve(self.device, self.threads, first.image, many=True)
+        is_held = [isinstance(each, list | tuple) or hasattr(each, "shape") for each in (images, masks)]
+        model = train(backend, itertools.chain([first], examples), options, streamed=not all(is_held))
         known: dict[str, Any] = {
             name: {value: entries[value] for value in model.classes.tolist() if value in entries}
             for name, entries in legend.items()
         }
-        return self._adopt(dataclasses.replace(model, bands=bands, **known))
+        return self._adopt(dataclasses.replace(model, bands=bands, unit=unit and str(unit), **known))
 
     def predict(
         self,
         image: Array,
         *,
         learner: str = "stack",
+        on_shift: str = "refuse",
         channel_axis: ChannelAxis = "auto",
         spacing: Any = None,
         tile: int | None = None,
@@ -189,6 +213,9 @@ class PixelClassifier:
             A Zarr, HDF5 or memory-mapped array is read tile by tile. A Dask array gives a lazy Dask array.
         learner : {"stack", "lightgbm", "svm"}
             The whole stack, or one base learner alone.
+        on_shift : {"refuse", "match", "accept"}
+            For an image whose gain, offset or order of channels is outside what training covered: raise
+            ValueError, undo the difference first, or take the image as it is.
         channel_axis : int, None or "auto"
             The axis of the channels. By default it is the one that has the model's number of them.
         spacing : sequence of float, optional
@@ -198,7 +225,9 @@ class PixelClassifier:
         out : array, optional
             A Zarr, HDF5, memory-mapped or other array that is written chunk by chunk, and returned.
         """
-        predictor = self.predictor(["labels"], learner=learner, spacing=spacing, tile=tile, like=image)
+        predictor = self.predictor(
+            ["labels"], learner=learner, on_shift=on_shift, spacing=spacing, tile=tile, like=image
+        )
         return predictor.whole(self._source(image, channel_axis), out)
 
     def predict_proba(
@@ -206,6 +235,7 @@ class PixelClassifier:
         image: Array,
         *,
         learner: str = "stack",
+        on_shift: str = "refuse",
         channel_axis: ChannelAxis = "auto",
         spacing: Any = None,
         tile: int | None = None,
@@ -213,10 +243,12 @@ class PixelClassifier:
     ) -> Array:
         """(..., n_classes) float32 in the order of ``classes_``; all 0 where there is no data.
 
-        :meth:`predict` gives the class with the highest, and has the same options. They favour rare classes as
-        far as that raised the held-out IoU.
+        :meth:`predict` gives the class with the highest, and has the same options. They are calibrated on held-out
+        pixels, and lean towards a class as far as gave it its true area there.
         """
-        predictor = self.predictor(["probabilities"], learner=learner, spacing=spacing, tile=tile, like=image)
+        predictor = self.predictor(
+            ["probabilities"], learner=learner, on_shift=on_shift, spacing=spacing, tile=tile, like=image
+        )
         return predictor.whole(self._source(image, channel_axis), out)
 
     def predict_many(
@@ -224,12 +256,18 @@ class PixelClassifier:
         images: Iterable[Array],
         *,
         learner: str = "stack",
+        on_shift: str = "refuse",
         channel_axis: ChannelAxis = "auto",
         spacing: Any = None,
     ) -> Iterator[Array]:
         """The labels of any iterable of images of any sizes: lazy, batched and in order."""
         results = self.predict_outputs(
-            images, ("labels",), learner=learner, channel_axis=channel_axis, spacing=spacing
+            images,
+            ("labels",),
+            learner=learner,
+            on_shift=on_shift,
+            channel_axis=channel_axis,
+            spacing=spacing,
         )
         return (result["labels"] for result in results)
 
@@ -239,6 +277,7 @@ class PixelClassifier:
         outputs: Sequence[str] = OUTPUTS,
         *,
         learner: str = "stack",
+        on_shift: str = "refuse",
         channel_axis: ChannelAxis = "auto",
         spacing: Any = None,
     ) -> Iterator[Outputs]:
@@ -246,18 +285,26 @@ class PixelClassifier:
 
         ``"confidence"`` is the highest probability, as float32.
         """
-        self._check_request(learner, outputs)
+        self._check_request(learner, outputs, on_shift)
         sources = (self._source(image, channel_axis) for image in images)
 
         def results() -> Iterator[Outputs]:
             for first in sources:
-                predictor = self.predictor(outputs, learner=learner, spacing=spacing, like=first, many=True)
+                predictor = self.predictor(
+                    outputs, learner=learner, on_shift=on_shift, spacing=spacing, like=first, many=True
+                )
                 yield from predictor.many(itertools.chain([first], sources))
 
         return results()
 
     def predict_tiles(
-        self, source: Any, outputs: Sequence[str] = OUTPUTS, tile: int = 512, *, learner: str = "stack"
+        self,
+        source: Any,
+        outputs: Sequence[str] = OUTPUTS,
+        tile: int = 512,
+        *,
+        learner: str = "stack",
+        on_shift: str = "refuse",
     ) -> Iterator[tuple[int, int, Outputs]]:
         """The top row, left column and ``outputs`` of each ``tile`` x ``tile`` square, in raster order.
 
@@ -268,7 +315,7 @@ class PixelClassifier:
             raise TypeError(
                 f"source is a {type(source).__name__}; pass something with shape, dtype and slicing"
             )
-        predictor = self.predictor(outputs, learner=learner, like=source)
+        predictor = self.predictor(outputs, learner=learner, on_shift=on_shift, like=source)
         image = self._source(source, "auto", "source")
         if image.ndim != 2:
             raise ValueError(f"source has shape {source.shape}; pass a volume to predict, with out=")
@@ -276,27 +323,37 @@ class PixelClassifier:
         results = predictor.boxes(image, boxes, "source")
         return ((box.start[0], box.start[1], result) for box, result in zip(places, results, strict=True))
 
-    def features(self, image: Array, *, channel_axis: ChannelAxis = "auto", spacing: Any = None) -> Array:
+    def features(
+        self,
+        image: Array,
+        *,
+        on_shift: str = "refuse",
+        channel_axis: ChannelAxis = "auto",
+        spacing: Any = None,
+    ) -> Array:
         """(..., n_features) float32: what the learners see of each pixel, in the order of ``feature_names_``."""
-        return self.predictor(spacing=spacing, like=image).features(self._source(image, channel_axis))
+        return self.predictor(on_shift=on_shift, spacing=spacing, like=image).features(
+            self._source(image, channel_axis)
+        )
 
     def predictor(
         self,
         outputs: Sequence[str] = OUTPUTS,
         *,
         learner: str = "stack",
+        on_shift: str = "refuse",
         spacing: Any = None,
         tile: int | None = None,
         like: Any = None,
         many: bool = False,
     ) -> Predictor:
         """For gpuseg's own pipelines: the model, ready on the device that an input ``like`` this one chooses."""
-        model = self._check_request(learner, outputs)
+        model = self._check_request(learner, outputs, on_shift)
         backend = resolve(self.device, self.threads, like, many=many or like is None)
         if backend.describe() not in self._evaluators:
             with backend.active():
                 self._evaluators[backend.describe()] = Evaluator(backend, model.stack)
-        request = Request(model, self._evaluators[backend.describe()], learner, outputs)
+        request = Request(model, self._evaluators[backend.describe()], learner, outputs, on_shift)
         return Predictor(backend, request, spacing, None if tile is None else whole_number(tile, "tile", 1))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -360,10 +417,13 @@ class PixelClassifier:
         self.n_channels_ = model.form.n_channels
         self.bands_ = model.bands
         self.spacing_ = model.spacing
+        self.unit_ = model.unit
+        self.normalize_ = model.normalize
         self.feature_names_ = model.extractor.features.names
         return self
 
-    def _check_request(self, learner: str, outputs: Sequence[str]) -> Model:
+    def _check_request(self, learner: str, outputs: Sequence[str], on_shift: str) -> Model:
+        _one_of(on_shift, "on_shift", ON_SHIFT)
         _one_of(learner, "learner", LEARNERS)
         if isinstance(outputs, str) or not outputs or not set(outputs) <= set(OUTPUTS):
             raise ValueError(f"outputs is {outputs!r}; pass a list with some of {OUTPUTS}")

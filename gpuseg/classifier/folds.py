@@ -10,6 +10,7 @@ from gpuseg.classifier.sampling import Samples
 N_FOLDS = 3
 _WHOLE_IMAGES = 1 << 31
 _BLOCK_SIDES = (_WHOLE_IMAGES, 256, 128, 64, 32, 16, 8)
+_PATCH_SIDE = 32
 _LOPSIDED = 0.8  # A class with more than this share in one fold cannot be learnt without it.
 
 
@@ -83,3 +84,16 @@ def _near(places: np.ndarray, held: np.ndarray, gap: int) -> np.ndarray:
     steps = itertools.product([0], *[(-1, 0, 1)] * (places.shape[1] - 1))
     around = _keys(np.array(list(steps)), extent)
     return np.isin(keys, np.unique(keys[held])[:, None] + around)
+
+
+def patches_of(places: np.ndarray) -> np.ndarray:
+    """The number of each sample's patch: a block whose pixels are too alike to count as separate evidence."""
+    cells = _cells(places, _PATCH_SIDE)
+    return np.unique(_keys(cells, cells.max(axis=0, initial=0) + 1), return_inverse=True)[1]
+
+
+def count_patches(places: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """For each class, the number of equally filled patches that its samples are worth."""
+    pairs, sizes = np.unique(patches_of(places) * n_classes + labels, return_counts=True)
+    squares = np.bincount(pairs % n_classes, sizes.astype(np.float64) ** 2, n_classes)
+    return np.bincount(labels, minlength=n_classes) ** 2 / np.maximum(squares, 1)

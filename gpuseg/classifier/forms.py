@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ _SMALL_PIXELS = 1 << 20  # A lazy source of more is judged by its excerpts.
 _OPAQUE = "opaque"
 _GREY = "grey"
 _LEVELS = "on 256 levels"
+_EXCERPTS: weakref.WeakKeyDictionary[Source, list[np.ndarray]] = weakref.WeakKeyDictionary()
+
+
+class ScaleError(ValueError):
+    """The values of an image are in other units than a model's."""
 
 
 class Form(NamedTuple):
@@ -51,6 +57,9 @@ class Conversion(NamedTuple):
     """The step of the 8-bit levels, before and after."""
     premises: tuple[str, ...] = ()
     """What only excerpts of the image have shown, so that every piece that is read must bear it out."""
+    gain: tuple[float, ...] = ()
+    offset: tuple[float, ...] = ()
+    """Last comes ``gain * value + offset``, with one number for all the channels or one for each."""
 
     def apply(self, backend: Backend, pixels: Array) -> Array:
         """(..., C) on the device, converted."""
@@ -59,11 +68,17 @@ class Conversion(NamedTuple):
             self._confirm(backend, pixels, premise)
         if self.channels is not None:
             pixels = pixels[..., np.array(self.channels)]
-        if self.steps is None or self.steps[0] == self.steps[1]:
-            return pixels
-        before, after = self.steps
-        pixels = xp.rint(pixels.astype(np.float32) / np.float32(before)) / np.float32(1 / after)
-        return xp.rint(pixels) if after > 1 else pixels
+        if self.steps is not None and self.steps[0] != self.steps[1]:
+            before, after = self.steps
+            pixels = xp.rint(pixels.astype(np.float32) / np.float32(before)) / np.float32(1 / after)
+            pixels = xp.rint(pixels) if after > 1 else pixels
+        if self.gain:
+            exact = np.result_type(pixels.dtype, np.float32)
+            pixels = pixels.astype(exact)
+            with np.errstate(over="ignore"):
+                pixels *= backend.to_device(np.array(self.gain, exact))
+            pixels += backend.to_device(np.array(self.offset, exact))
+        return pixels
 
     def _confirm(self, backend: Backend, pixels: Array, premise: str) -> None:
         scan = _Scan(backend, pixels.dtype, lambda: [pixels])
@@ -97,7 +112,7 @@ class _Scan:
 
         if is_in_memory(source):
             return cls(backend, source.dtype, everything)
-        pieces = (lambda: read_excerpts(source)) if _is_sampled(source) else everything
+        pieces = (lambda: excerpts_of(source)) if _is_sampled(source) else everything
         return cls(backend, source.dtype, functools.cache(lambda: list(map(backend.to_device, pieces()))))
 
     def converted(self, conversion: Conversion) -> "_Scan":
@@ -160,11 +175,23 @@ class _Scan:
         return min((s[0] for s in spans), default=math.inf), max((s[1] for s in spans), default=-math.inf)
 
 
-def extend_form(backend: Backend, form: Form | None, image: Source, name: str) -> tuple[Form, Conversion]:
+def excerpts_of(source: Source) -> list[np.ndarray]:
+    """The pieces that stand for a source. Those of a lazy one are read once for all the questions about it."""
+    if is_in_memory(source):
+        return read_excerpts(source)
+    if source not in _EXCERPTS:
+        _EXCERPTS[source] = read_excerpts(source)
+    return _EXCERPTS[source]
+
+
+def extend_form(
+    backend: Backend, form: Form | None, image: Source, name: str, any_scale: bool = False
+) -> tuple[Form, Conversion]:
     """The form once a training image has been added to it, and that image's conversion."""
     conversion = Conversion()
     if form is not None:
-        conversion = find_conversion(backend, form._replace(takes_grey=True), image, name)
+        find = find_channels if any_scale else find_conversion
+        conversion = find(backend, form._replace(takes_grey=True), image, name)
     scan = _Scan.of(backend, image).converted(conversion)
     low, high = scan.span()
     if form is None:
@@ -185,38 +212,51 @@ def extend_form(backend: Backend, form: Form | None, image: Source, name: str) -
 def find_conversion(backend: Backend, form: Form, image: Source, name: str) -> Conversion:
     """How to bring ``image`` into ``form``; a ValueError that names both forms if that is not certain."""
     scan = _Scan.of(backend, image)
+    conversion = _find_channels(scan, form, image, name)
+    values = scan.of_channels(conversion.channels)
+    is_same_type = values.dtype == form.dtype and values.dtype.kind != "f"
+    step = None if form.byte_step is None else values.byte_step(form.byte_step)
+    if form.byte_step is None or step is None:
+        if is_same_type or _same_units(form, values):
+            return conversion
+        remedy = "scale its values as theirs were, or train on images like this one"
+        raise ScaleError(_difference(scan, form, image, name) + remedy)
+    if _is_sampled(image) and (step != form.byte_step or not (is_same_type or _same_units(form, values))):
+        conversion = conversion._replace(premises=(*conversion.premises, _LEVELS))
+    elif step == form.byte_step:
+        return conversion
+    return conversion._replace(steps=(step, form.byte_step))
 
-    def refusal(remedy: str) -> ValueError:
-        found = _words(scan.dtype.name, image.n_channels, *scan.span())
-        return ValueError(f"{name} is {found}, but the model's training images are {form}; {remedy}")
 
-    channels = None
+def find_channels(backend: Backend, form: Form, image: Source, name: str) -> Conversion:
+    """As :func:`find_conversion`, but the values stay on whatever scale they have."""
+    return _find_channels(_Scan.of(backend, image), form, image, name)
+
+
+def _find_channels(scan: _Scan, form: Form, image: Source, name: str) -> Conversion:
+    n_colours = image.n_channels
+    if n_colours == form.n_channels:
+        return Conversion()
     premises = []
-    if image.n_channels != form.n_channels:
-        n_colours = image.n_channels
-        if n_colours in (2, 4) and scan.opaque():
-            n_colours -= 1
-            premises.append(_OPAQUE)
-        if n_colours == 3 and form.n_channels == 1 and scan.grey():
-            n_colours = 1
-            premises.append(_GREY)
-        if n_colours == form.n_channels:
-            channels = tuple(range(n_colours))
-        elif n_colours == 1 and form.n_channels == 3 and form.takes_grey:
-            channels = (0, 0, 0)
-        else:
-            raise refusal("pass the same channels, or train on images like this one")
+    if n_colours in (2, 4) and scan.opaque():
+        n_colours -= 1
+        premises.append(_OPAQUE)
+    if n_colours == 3 and form.n_channels == 1 and scan.grey():
+        n_colours = 1
+        premises.append(_GREY)
+    if n_colours == form.n_channels:
+        channels = tuple(range(n_colours))
+    elif n_colours == 1 and form.n_channels == 3 and form.takes_grey:
+        channels = (0, 0, 0)
+    else:
+        remedy = "pass the same channels, or train on images like this one"
+        raise ValueError(_difference(scan, form, image, name) + remedy)
+    return Conversion(channels, premises=tuple(premises) if _is_sampled(image) else ())
 
-    values = scan.of_channels(channels)
-    steps = None
-    if values.dtype != form.dtype or values.dtype.kind == "f":
-        if form.byte_step is not None and (step := values.byte_step(form.byte_step)) is not None:
-            steps = (step, form.byte_step)
-            if _is_sampled(image) and (step != form.byte_step or not _same_units(form, values)):
-                premises.append(_LEVELS)
-        elif not _same_units(form, values):
-            raise refusal("scale its values as theirs were, or train on images like this one")
-    return Conversion(channels, steps, tuple(premises) if _is_sampled(image) else ())
+
+def _difference(scan: _Scan, form: Form, image: Source, name: str) -> str:
+    found = _words(scan.dtype.name, image.n_channels, *scan.span())
+    return f"{name} is {found}, but the model's training images are {form}; "
 
 
 def _is_sampled(source: Source) -> bool:

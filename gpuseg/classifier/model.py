@@ -60,6 +60,7 @@ class Model:
     ndim: int = 2
     spacing: tuple[float, ...] | None = None
     """The size of a training pixel along each of the ``ndim`` axes, if that was known."""
+    unit: str | None = None
     bands: tuple[int, ...] | None = None
     """The channels of the files that it reads, counted from 1; None for all."""
     class_names: dict[int, str] = field(default_factory=dict)

@@ -10,8 +10,9 @@ import numpy as np
 from gpuseg.backends import Array, Backend, on_gpu
 from gpuseg.backends.primitives.multiscale import smooth
 from gpuseg.backends.primitives.scores import best_class, softmax
+from gpuseg.classifier.admission import admit
 from gpuseg.classifier.extraction import Planes, Slab, Window, features_of, stacks_in, tiles_of
-from gpuseg.classifier.forms import Conversion, find_conversion
+from gpuseg.classifier.forms import Conversion
 from gpuseg.classifier.inputs import spacing_of
 from gpuseg.classifier.model import Evaluator, Model
 from gpuseg.core.box import Box
@@ -35,6 +36,7 @@ class Request(NamedTuple):
     evaluator: Evaluator
     learner: str
     outputs: Sequence[str]
+    on_shift: str = "refuse"
 
     @property
     def smoothing(self) -> float:
@@ -151,7 +153,7 @@ class Predictor(NamedTuple):
         """Raises ValueError unless the model can take ``source``."""
         spacing_of(source, self.spacing, self.request.model.ndim)
         with self.backend.active():
-            return Input(source, find_conversion(self.backend, self.request.model.form, source, name))
+            return Input(source, admit(self.backend, self.request.model, source, name, self.request.on_shift))
 
     def on_device(self, worker: Backend, image: Input, box: Box) -> Outputs:
         """The outputs in one box as arrays of ``worker``, for a job that goes on with them."""

@@ -7,6 +7,19 @@ from gpuseg.features.sets import Specification
 Settings = dict[str, dict[str, Any]]
 
 
+class Options(NamedTuple):
+    """The arguments of :class:`PixelClassifier` and of its ``fit``, checked."""
+
+    ndim: int
+    preset: str
+    ignore: tuple[int, ...] | None
+    empty: str | None
+    normalize: str
+    tune: bool
+    colours: bool
+    seed: int | None
+
+
 class Preset(NamedTuple):
     features: Specification
     blends: bool
@@ -23,8 +36,13 @@ _LIGHTGBM = {
     "feature_fraction": 0.25,
     "lambda_l2": 10.0,
     "min_data_in_leaf": 20,
+    "bins": 63,  # Sharp intensities get four times as many.
+    "haste": 1,  # The folds take this many times fewer rounds, with longer steps.
 }
-_SVM = {"C": 3.0, "gamma": 0.3, "vectors": 256, "features": 80}
+_SOME_SAMPLES = 25_000
+_FEW_SAMPLES = 8_000
+_MANY_CLASSES = 16
+_SVM = {"C": 3.0, "gamma": 0.3, "vectors": 256, "samples": 1500, "features": 80}
 
 PRESETS = {
     "default": Preset(
@@ -54,3 +72,20 @@ GRIDS: dict[str, dict[str, tuple]] = {
     "svm": {"C": (0.3, 3.0, 30.0), "gamma": (0.1, 0.3, 1.0)},
     "xgboost": {"eta": (0.03, 0.1, 0.3), "max_depth": (2, 3, 5)},
 }
+
+
+def sized_settings(preset: Preset, n_samples: int, n_classes: int) -> Settings:
+    """The preset's settings, less what few samples cannot use and what many classes cannot afford."""
+    settings = {learner: dict(own) for learner, own in preset.settings.items()}
+    lightgbm, svm, xgboost = (settings[learner] for learner in ("lightgbm", "svm", "xgboost"))
+    if n_samples < _SOME_SAMPLES:
+        lightgbm["rounds"] = lightgbm["rounds"] * 2 // 3
+    if n_samples < _FEW_SAMPLES:
+        lightgbm.update(bins=15, haste=2, num_leaves=16)
+        svm.update(samples=400, vectors=min(svm["vectors"], max(128, 16 * n_classes)))
+    if n_classes > _MANY_CLASSES:
+        # Each class has trees of its own, which need to set only that class apart.
+        lightgbm.update(bins=15, haste=2, num_leaves=8, rounds=min(lightgbm["rounds"], 40))
+    if n_classes >= _MANY_CLASSES and preset.blends:
+        xgboost["rounds"] = 0  # Its cost grows with the square of the classes.
+    return settings

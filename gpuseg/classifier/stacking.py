@@ -9,14 +9,23 @@ import numpy as np
 from gpuseg.backends.forest import Forest
 from gpuseg.classifier.base_learners import BaseLearners
 from gpuseg.classifier.boosters import export_xgboost, fit_xgboost, no_trees
-from gpuseg.classifier.calibration import fit_offsets, fit_sharpness, mean_iou, probabilities
+from gpuseg.classifier.calibration import (
+    choose,
+    even_areas,
+    fit_offsets,
+    fit_sharpness,
+    mean_iou,
+    prior_offsets,
+    probabilities,
+)
 from gpuseg.classifier.model import Stack
 from gpuseg.classifier.placement import Placement, xgboost_device
-from gpuseg.classifier.presets import GRIDS, Preset, Settings
+from gpuseg.classifier.presets import GRIDS, Preset, Settings, sized_settings
 
 _SVM_SHARPNESS = 2.5  # Turns decision values into scores, before calibration.
 _SVM_SHARES = (0.1, 0.2, 0.35, 0.5, 0.65)
 _TIE = 0.001  # In IoU.
+_SEARCH_OFFSETS = 0.002  # Where a gain must be larger to count, a search all but never moves them.
 _CERTAINTIES = (0.98, 0.99, 0.997)
 _ENOUGH_TO_TRUST = 20_000  # Held-out samples.
 _NEVER = -30.0  # The score of a class that cannot occur.
@@ -26,12 +35,15 @@ class Trained(NamedTuple):
     stack: Stack
     settings: Settings
     placement: Placement
-    labels: np.ndarray
+    rows: np.ndarray
+    """The samples that were held out."""
     predicted: np.ndarray
-    """(3, n): what each learner made of the held-out samples whose classes are ``labels``."""
+    """(3, n): what each learner made of them."""
+    gains: np.ndarray
+    """What LightGBM owes to each feature."""
 
 
-class Judge:
+class Choices:
     """Makes the choices that rest on held-out scores, (n_classes, n).
 
     A departure from the plain choice must gain some IoU: more where the rarest class has few pixels, and most
@@ -39,16 +51,23 @@ class Judge:
     """
 
     def __init__(self, labels: np.ndarray, weights: np.ndarray, scribbles: bool) -> None:
-        self.labels, self.weights, self.scribbles = labels, weights, scribbles
+        self.labels = labels
+        self.weights = weights
+        self.scribbles = scribbles
         pixels = np.bincount(labels, minlength=len(weights)) * np.minimum(weights, 1)
         fewest = pixels[pixels > 0].min(initial=np.inf)
         self.worthwhile = 0.01 if scribbles else float(np.clip(0.08 / np.sqrt(fewest), 0.001, 0.01))
 
     def offsets(self, scores: np.ndarray) -> np.ndarray:
-        return fit_offsets(scores, self.labels, self.weights, 20 * self.worthwhile)
+        """For a good IoU and, where the masks show them, the true areas."""
+        offsets = fit_offsets(scores, self.labels, self.weights, 20 * self.worthwhile)
+        return offsets if self.scribbles else even_areas(scores, self.labels, self.weights, offsets)
 
     def quality(self, scores: np.ndarray) -> float:
-        return mean_iou(self.labels, (scores + self.offsets(scores)[:, None]).argmax(axis=0), self.weights)
+        offsets = prior_offsets(self.weights)
+        if self.worthwhile < _SEARCH_OFFSETS:
+            offsets = fit_offsets(scores, self.labels, self.weights, 20 * self.worthwhile)
+        return mean_iou(self.labels, choose(scores, offsets), self.weights)
 
     def sharpness(self, decisions: np.ndarray) -> np.float32:
         """The factor that turns the SVM's decision values into log-probabilities."""
@@ -71,8 +90,8 @@ class Judge:
         """The probability above which the stack all but never overrules LightGBM; 1 if none is known."""
         if self.scribbles or len(self.labels) < _ENOUGH_TO_TRUST:
             return 1.0
-        offsets = self.offsets(stacked)[:, None]
-        overruled = (tree_scores + offsets).argmax(axis=0) != (stacked + offsets).argmax(axis=0)
+        offsets = self.offsets(stacked)
+        overruled = choose(tree_scores, offsets) != choose(stacked, offsets)
         highest = probabilities(tree_scores).max(axis=0)
         return next((level for level in _CERTAINTIES if (overruled & (highest > level)).mean() < 2e-4), 1.0)
 
@@ -84,91 +103,96 @@ class Judge:
         return max(trials, key=lambda trial: self.quality(scores(trial)) + self.worthwhile * (trial == start))
 
 
-def train_stack(learners: BaseLearners, preset: Preset, tune: bool, scribbles: bool) -> Trained:
-    judge = Judge(learners.labels, learners.samples.weights, scribbles)
-    settings = dict(preset.settings)
+def train_stack(
+    learners: BaseLearners, preset: Preset, tune: bool, scribbles: bool, review: Callable[[np.ndarray], None]
+) -> Trained:
+    """``review`` gets LightGBM's held-out scores as soon as there are any, and may refuse to go on."""
+    choices = Choices(learners.labels, learners.samples.weights, scribbles)
+    settings = sized_settings(preset, len(learners.samples.labels), learners.n_classes)
     has_folds = len(learners.labels) > 0
 
-    def choose(learner: str, scores: Callable[[dict[str, Any]], np.ndarray]) -> dict[str, Any]:
+    def tuned(learner: str, scores: Callable[[dict[str, Any]], np.ndarray]) -> dict[str, Any]:
         if tune and has_folds:
-            settings[learner] = judge.search(settings[learner], GRIDS[learner], scores)
+            settings[learner] = choices.search(settings[learner], GRIDS[learner], scores)
         return settings[learner]
 
-    def tree_scores(options: dict[str, Any]) -> np.ndarray:
+    def try_lightgbm(options: dict[str, Any]) -> np.ndarray:
         return learners.held_out(learners.lightgbm(options, final=False)[0])
 
-    def svm_scores(options: dict[str, Any]) -> np.ndarray:
+    def try_svm(options: dict[str, Any]) -> np.ndarray:
         decisions = learners.held_out(learners.svm(options, gains, final=False))
-        return decisions * judge.sharpness(decisions)
+        return decisions * choices.sharpness(decisions)
 
-    forests, gains = learners.lightgbm(choose("lightgbm", tree_scores))
-    svm, *machines = learners.svm(choose("svm", svm_scores), gains)
+    forests, gains = learners.lightgbm(tuned("lightgbm", try_lightgbm))
+    tree_scores = learners.held_out(forests[1:])
+    review(tree_scores)
+
+    svm, *machines = learners.svm(tuned("svm", try_svm), gains)
     decisions = learners.held_out(machines)
-    sharpness = judge.sharpness(decisions)
+    sharpness = choices.sharpness(decisions)
     svm = svm._replace(weights=svm.weights * sharpness, bias=svm.bias * sharpness)
-    base = np.stack([learners.held_out(forests[1:]), decisions * sharpness])
+    base = np.stack([tree_scores, decisions * sharpness])
 
-    blend = judge.blend(base) if preset.blends or not has_folds else np.zeros(2)
-    meta = _Meta(learners, judge, base, blend)
-    stacked, rounds = meta.held_out(choose("xgboost", lambda options: meta.held_out(options)[0]))
+    blend = choices.blend(base) if preset.blends or not has_folds else np.zeros(2)
+    meta = _Meta(learners, choices, base, blend)
+    stacked, rounds = meta.held_out(tuned("xgboost", lambda options: meta.held_out(options)[0]))
     settings["xgboost"] = settings["xgboost"] | {"rounds": rounds}
     xgboost, where = meta.fit(settings["xgboost"], np.ones(len(learners.labels), bool))
 
-    certainty = judge.certainty(base[0], stacked) if preset.blends else 1.0
-    stacked = np.where(probabilities(base[0]).max(axis=0) > certainty, base[0], stacked)
-    scores = np.stack([*base, stacked])
-    offsets = np.stack([judge.offsets(each) for each in scores])
-    stack = Stack(
-        forests[0],
-        svm,
-        xgboost,
-        blend.astype(np.float32),
-        offsets.astype(np.float32),
-        certainty,
-        preset.smoothing,
-    )
-    predicted = (scores + offsets[:, :, None]).argmax(axis=1)
-    return Trained(stack, settings, learners.placement._replace(xgboost=where), learners.labels, predicted)
+    certainty = choices.certainty(tree_scores, stacked) if preset.blends else 1.0
+    stacked = np.where(probabilities(tree_scores).max(axis=0) > certainty, tree_scores, stacked)
+    scores = [*base, stacked]
+    offsets = np.stack([choices.offsets(each) for each in scores]).astype(np.float32)
+    stack = Stack(forests[0], svm, xgboost, blend.astype(np.float32), offsets, certainty, preset.smoothing)
+    predicted = np.stack(list(map(choose, scores, offsets)))
+    placement = learners.placement._replace(xgboost=where)
+    return Trained(stack, settings, placement, learners.rows, predicted, gains[0])
 
 
 class _Meta:
     """XGBoost on the base learners' held-out probabilities, going on from the blend of their scores."""
 
-    def __init__(self, learners: BaseLearners, judge: Judge, base: np.ndarray, blend: np.ndarray) -> None:
-        self.learners, self.judge = learners, judge
+    def __init__(self, learners: BaseLearners, choices: Choices, base: np.ndarray, blend: np.ndarray) -> None:
+        self.learners = learners
+        self.choices = choices
         self.inputs = probabilities(base).reshape(2 * learners.n_classes, -1)
         self.margins = np.tensordot(blend, base, 1).astype(np.float32)
 
     def fit(self, settings: dict[str, Any], rows: np.ndarray) -> tuple[Forest, str]:
         """The trees, and where they were grown."""
         learners = self.learners
-        labels, margins = learners.labels[rows], self.margins[:, rows].T.copy()
-        if not len(labels):
+        labels = learners.labels[rows]
+        if not len(labels) or not settings["rounds"]:
             return no_trees(learners.n_classes), "nowhere"
+        margins = self.margins[:, rows].T.copy()
         # That a class was never held out is no evidence against it.
         margins[:, np.bincount(labels, minlength=learners.n_classes) == 0] = _NEVER
         options = settings | {"max_bin": 64, "seed": learners.seed}
-        booster = fit_xgboost(self.inputs[:, rows].T, labels, margins, options, learners.placement.xgboost)
+        where = learners.placement.xgboost
+        booster = fit_xgboost(self.inputs[:, rows].T, labels, margins, options, where, learners.stop.check)
         return export_xgboost(booster), xgboost_device(booster)
 
     def held_out(self, settings: dict[str, Any]) -> tuple[np.ndarray, int]:
         """The stack's scores on folds that XGBoost did not see either, at the best number of rounds."""
-        learners, choices = self.learners, self._rounds(settings["rounds"])
-        settings = settings | {"rounds": choices[-1]}
+        learners = self.learners
+        options = self._rounds(settings["rounds"])
+        settings = settings | {"rounds": options[-1]}
         tests = [learners.fold_of == fold for fold in np.unique(learners.fold_of)]
         forests = learners.map(learners.placement.xgboost, lambda test: self.fit(settings, ~test)[0], tests)
         trials: list[tuple[float, np.ndarray, int]] = []
-        for rounds in choices:
+        for rounds in options:
             scores = self.margins.copy()
             for forest, test in zip(forests, tests, strict=True):
                 trees = slice(rounds * learners.n_classes)
                 shorter = forest._replace(roots=forest.roots[trees], classes=forest.classes[trees])
                 scores[:, test] += learners.evaluate(shorter, self.inputs[:, test])
-            trials.append((self.judge.quality(scores) - self.judge.worthwhile * len(trials), scores, rounds))
+            merit = self.choices.quality(scores) - self.choices.worthwhile * len(trials)
+            trials.append((merit, scores, rounds))
         return max(trials, key=lambda trial: trial[0])[1:]
 
     def _rounds(self, most: int) -> tuple[int, ...]:
         """The numbers of rounds to choose from. What more of them gain on scribbles is lost on whole images."""
-        if not self.margins.any():
+        if not self.margins.any() or not most:
             return (most,)
-        return (most // 8,) if self.judge.scribbles else (most // 8, most // 2, most)
+        has_little = self.choices.scribbles or len(self.choices.labels) < _ENOUGH_TO_TRUST
+        return (most // 8,) if has_little else (most // 8, most // 2, most)

@@ -18,6 +18,7 @@ from gpuseg.classifier.forms import BYTE_STEPS, Form
 from gpuseg.classifier.inputs import as_bands
 from gpuseg.classifier.model import KINDS, LEARNERS, NORMALIZATIONS, Learner, Model, Stack
 from gpuseg.classifier.report import format_report
+from gpuseg.classifier.shift import Profile
 from gpuseg.core.atomic import replacing
 from gpuseg.core.axes import MAX_CHANNELS, as_spacing
 from gpuseg.core.masks import MAX_CLASSES
@@ -41,6 +42,7 @@ _NEW_IN_VERSION_2: dict[str, Any] = {
     "kind": "pixels",
     "ndim": 2,
     "spacing": None,
+    "unit": None,
     "bands": None,
     "class_names": {},
     "palette": {},
@@ -65,6 +67,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "preset": model.preset,
         "ndim": model.ndim,
         "spacing": model.spacing,
+        "unit": model.unit,
         "bands": model.bands,
         "input": model.form._asdict(),
         "normalize": model.normalize,
@@ -147,6 +150,7 @@ def _read(file: BinaryIO) -> Model:
             kind=header["kind"],
             ndim=header["ndim"],
             spacing=as_spacing(header["spacing"], header["ndim"]),
+            unit=header["unit"] and str(header["unit"]),
             bands=as_bands(header["bands"]),
             class_names=_by_class(header["class_names"]),
             palette=_by_class(header["palette"]),
@@ -161,6 +165,8 @@ def _read(file: BinaryIO) -> Model:
         )
     _require(model.bands is None or len(model.bands) == form.n_channels, "its bands are not its channels")
     _check_classes(model)
+    if Profile.is_in(model.histograms):
+        Profile.from_arrays(model.histograms).check(form.n_channels)
     format_report(model.report)  # Raises unless the report is whole.
     _check_stack(model.stack, model.extractor.n_features, len(model.classes))
     for learner in model.learners.values():

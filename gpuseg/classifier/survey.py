@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backends import Backend
+from gpuseg.backends import Backend, resolve
+from gpuseg.classifier.empty_planes import DrawnPlanes, in_empty_planes
 from gpuseg.classifier.extraction import Extractor, Planes, stacks_in
-from gpuseg.classifier.forms import Form, extend_form
-from gpuseg.classifier.inputs import Example, read_excerpts, read_on_host
+from gpuseg.classifier.forms import Form, excerpts_of, extend_form
+from gpuseg.classifier.inputs import Example, read_on_host
+from gpuseg.classifier.misplacement import MOST_THUMBNAILS, Thumbnail, make_thumbnail
+from gpuseg.classifier.normalization import own_scale
+from gpuseg.classifier.profiling import Profiler
 from gpuseg.classifier.sampling import Reservoir, Samples, features_at
+from gpuseg.classifier.shift import Profile
 from gpuseg.core.box import Box
 from gpuseg.core.masks import UNLABELLED, MaskChecker
 from gpuseg.core.source import Source
@@ -18,6 +23,7 @@ from gpuseg.features.planes import measure_scaling
 from gpuseg.features.sets import Specification
 
 N_SAMPLES = 120_000
+_SCRIBBLES = 0.25  # Masks that label less of their planes than this are taken for scribbles.
 _FEATURE_VALUES = 20_000_000  # Images with very many features give fewer samples.
 _TYPICAL_PIXELS = 1 << 14
 _STRIP_VALUES = 1 << 22
@@ -32,10 +38,22 @@ class Survey(NamedTuple):
     classes: np.ndarray
     counts: np.ndarray
     labelled_share: float
+    """Of the planes that hold a label."""
     n_images: int
     """Planes for a model of two dimensions, and volumes for one of three."""
     notes: list[str]
     spacing: tuple[float, ...] | None
+    profile: Profile | None
+    """None where each image is scaled by itself."""
+    canvas: int | None
+    """The class that may be no more than what scribbles were drawn on."""
+    in_empty_plane: np.ndarray
+    """Whether each sample lies in a plane whose mask has only zeros."""
+    thumbnails: list[Thumbnail]
+
+    @property
+    def scribbles(self) -> bool:
+        return bool(self.labelled_share < _SCRIBBLES)
 
 
 def survey(
@@ -45,32 +63,49 @@ def survey(
     ignore: tuple[int, ...] | None,
     random: np.random.Generator,
     ndim: int = 2,
+    *,
+    normalize: str = "fixed",
+    empty: str | None = None,
 ) -> Survey:
     """The first example with labels sets the scaling and the spacing."""
     checker = MaskChecker(ignore)
     reservoir = Reservoir(N_SAMPLES, ndim)
+    profiler = Profiler()
+    thumbnails: list[Thumbnail] = []
+    drawn_by_stack: dict[int, DrawnPlanes] = {}
+    own_scales = normalize == "image"
     form = extractor = spacing = None
     n_images = n_pixels = 0
     for example in examples:
-        extended, conversion = extend_form(backend, form, example.image, f"images{example.subscript}")
+        extended, conversion = extend_form(
+            backend, form, example.image, f"images{example.subscript}", own_scales
+        )
+        if own_scales:
+            conversion = own_scale(example.image, conversion)
+        n_before = reservoir.counts.total()
         if extractor is None:
             spacing = example.spacing
             features = build_features(specification, extended.n_channels)
             reservoir.n_samples = min(N_SAMPLES, _FEATURE_VALUES // len(features.features))
         for (_, image), (_, mask) in zip(example.image.sections(3), example.mask.sections(3), strict=True):
             planes = Planes([image], conversion)
-            n_pixels += image.bounds.size
-            for box, labels in checker.blocks(mask, f"masks{example.subscript}"):
-                n_pixels -= _unlabel_holes(image, box, labels)
-                [(_, _, part)] = stacks_in(image, box)
-                reservoir.offer(part, labels, random)
+            drawn = None
+            if empty != "background" and 0 not in (ignore or ()):
+                drawn = drawn_by_stack[n_images] = DrawnPlanes(mask, ignore, ndim)
+            blocks = checker.blocks(mask, f"masks{example.subscript}")
+            n_pixels += _offer(reservoir, image, blocks, drawn if empty == "unlabelled" else None, random)
             if reservoir.counts:
                 form = extended
-                extractor = extractor or Extractor(
-                    features, measure_scaling(_typical(image, reservoir.fresh))
-                )
+                if extractor is None:
+                    typical = conversion.apply(resolve("cpu", 1), _typical(image, reservoir.fresh))
+                    extractor = Extractor(features, measure_scaling(typical))
                 reservoir.store(features_at(backend, extractor, planes, reservoir.fresh["place"]), n_images)
             n_images += planes.bounds.shape[0] if ndim == 2 else 1
+        n_labelled = reservoir.counts.total() - n_before
+        if n_labelled and not own_scales:
+            profiler.offer(example, conversion, ignore)
+        if n_labelled > _SCRIBBLES * example.image.bounds.size and len(thumbnails) < MOST_THUMBNAILS:
+            thumbnails += filter(None, [make_thumbnail(example, ignore)])
     notes = checker.finish()
     classes = np.array(sorted(reservoir.counts), np.int32)
     if len(classes) < 2 or form is None or extractor is None:
@@ -80,8 +115,41 @@ def survey(
     counts = np.array([reservoir.counts[value] for value in classes.tolist()])
     samples = reservoir.draw(classes, counts)
     return Survey(
-        samples, form, extractor, classes, counts, counts.sum() / n_pixels, n_images, notes, spacing
+        samples=samples,
+        form=form,
+        extractor=extractor,
+        classes=classes,
+        counts=counts,
+        labelled_share=counts.sum() / n_pixels,
+        n_images=n_images,
+        notes=notes,
+        spacing=spacing,
+        profile=profiler.finish(),
+        canvas=checker.canvas if checker.canvas in classes else None,
+        in_empty_plane=in_empty_planes(samples.places, drawn_by_stack),
+        thumbnails=thumbnails,
     )
+
+
+def _offer(
+    reservoir: Reservoir,
+    image: Source,
+    blocks: Iterable[tuple[Box, np.ndarray]],
+    drawn: DrawnPlanes | None,
+    random: np.random.Generator,
+) -> int:
+    """Offer the labels of a stack, or only those in its ``drawn`` planes. Counts the pixels of labelled planes."""
+    has_labels = np.zeros((1, *image.shape)[-3], bool)
+    n_holes = 0
+    for box, labels in blocks:
+        [(_, _, part)] = stacks_in(image, box)
+        planes = labels.reshape(part.shape)
+        if drawn:
+            planes[~drawn.cover(part)] = UNLABELLED
+        n_holes += _unlabel_holes(image, box, labels)
+        has_labels[part.slices[0]] |= (planes != UNLABELLED).any(axis=(1, 2))
+        reservoir.offer(part, labels, random)
+    return int(has_labels.sum()) * image.shape[-2] * image.shape[-1] - n_holes
 
 
 def _unlabel_holes(image: Source, box: Box, labels: np.ndarray) -> int:
@@ -100,7 +168,7 @@ def _unlabel_holes(image: Source, box: Box, labels: np.ndarray) -> int:
 
 def _typical(image: Source, points: np.ndarray) -> np.ndarray:
     """Some thousands of pixels with data: from all over the image, and one from each class that it has."""
-    spread = np.concatenate([piece.reshape(-1, image.n_channels) for piece in read_excerpts(image)])
+    spread = np.concatenate([piece.reshape(-1, image.n_channels) for piece in excerpts_of(image)])
     parts = [spread[:: len(spread) // _TYPICAL_PIXELS | 1]]
     for place in points["place"][np.unique(points["value"], return_index=True)[1], -image.ndim :]:
         pixel = Box(tuple(place.tolist()), tuple((place + 1).tolist()))

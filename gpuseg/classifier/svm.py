@@ -6,6 +6,7 @@ loss, as in Keerthi, Chapelle and DeCoste, "Building support vector machines wit
 complexity" (JMLR 2006). Each class is scored against the rest.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from gpuseg.backends.primitives.svm import RbfMachine
 from gpuseg.classifier.placement import CPU
 
-_LIBRARY_SAMPLES = 1500
+_SUPPORTED_CLASSES = 16  # With more, nearly every sample supports some class.
 _REFIT_SAMPLES = 50_000
 _COLD_SAMPLES = 2000
 _NEWTON_STEPS = 6
@@ -31,8 +32,12 @@ def fit_svm(
     relevance: np.ndarray,
     settings: dict[str, Any],
     where: str,
+    check: Callable[[], None] = lambda: None,
 ) -> RbfMachine:
-    """``relevance`` weighs each standardised feature, and 0 drops it. Samples come in a fair order."""
+    """``relevance`` weighs each standardised feature, and 0 drops it. Samples come in a fair order.
+
+    ``check`` is called between steps, and may raise to end the training.
+    """
     kept = _leading(labels, _REFIT_SAMPLES)
     features, labels = features[kept], labels[kept]
     center, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
@@ -44,10 +49,11 @@ def fit_svm(
     points = (features[:, used] - center[used]) * scale[used]
 
     gamma, cost = settings["gamma"], settings["C"]
-    head = _leading(labels, _LIBRARY_SAMPLES)
-    support = support_indices(points[head], labels[head], gamma, cost, where)
-    merged = _merge(points[head[support]].astype(np.float64), settings["vectors"])
-    solution = _refit(points, labels, n_classes, merged, gamma, cost)
+    support = _leading(labels, settings["samples"])
+    if n_classes <= _SUPPORTED_CLASSES:
+        support = support[support_indices(points[support], labels[support], gamma, cost, where)]
+    merged = _merge(points[support].astype(np.float64), settings["vectors"])
+    solution = _refit(points, labels, n_classes, merged, gamma, cost, check)
     vectors = np.zeros((len(merged), len(scale)), np.float32)
     vectors[:, used] = merged
     return RbfMachine(
@@ -107,7 +113,13 @@ def _merge(vectors: np.ndarray, budget: int) -> np.ndarray:
 
 
 def _refit(
-    points: np.ndarray, labels: np.ndarray, n_classes: int, vectors: np.ndarray, gamma: float, cost: float
+    points: np.ndarray,
+    labels: np.ndarray,
+    n_classes: int,
+    vectors: np.ndarray,
+    gamma: float,
+    cost: float,
+    check: Callable[[], None],
 ) -> np.ndarray:
     """(n_vectors + 1, n_classes): the weights, then the bias."""
     design = np.ones((len(points), len(vectors) + 1), np.float32)
@@ -118,6 +130,7 @@ def _refit(
     penalty /= 2 * cost
 
     def against_the_rest(label: int) -> np.ndarray:
+        check()
         return _newton(design, np.where(labels == label, 1.0, -1.0), penalty)
 
     if n_classes == 2:

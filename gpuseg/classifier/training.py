@@ -1,64 +1,83 @@
 """From images and masks to a model."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 
 from gpuseg.backends import Backend
 from gpuseg.classifier.base_learners import BaseLearners
-from gpuseg.classifier.folds import make_folds
+from gpuseg.classifier.evidence import Evidence
+from gpuseg.classifier.folds import Folds, make_folds
+from gpuseg.classifier.guest import Stop, run_apart
 from gpuseg.classifier.inputs import Example
 from gpuseg.classifier.model import Model
+from gpuseg.classifier.normalization import choose_normalization
 from gpuseg.classifier.placement import place
-from gpuseg.classifier.presets import PRESETS
+from gpuseg.classifier.presets import PRESETS, Options
 from gpuseg.classifier.report import make_report
-from gpuseg.classifier.stacking import train_stack
-from gpuseg.classifier.survey import survey
+from gpuseg.classifier.stacking import Trained, train_stack
+from gpuseg.classifier.survey import Survey, survey
 
 _WHITE = 0xFFFFFF
-_SCRIBBLES = 0.25  # Masks that label less of their images than this are taken for scribbles.
 
 
-def train(
-    backend: Backend,
-    examples: Iterable[Example],
-    *,
-    ndim: int,
-    preset: str,
-    ignore: tuple[int, ...] | None,
-    tune: bool,
-    colours: bool,
-    seed: int | None,
-) -> Model:
-    import sklearn.svm  # noqa: F401  (Loads every BLAS before their threads are limited.)
-    from threadpoolctl import threadpool_limits
+def train(backend: Backend, examples: Iterator[Example], options: Options, streamed: bool) -> Model:
+    """Choose a scale, draw samples, split them into folds, and train the stack.
 
-    random = np.random.default_rng(seed)
+    Examples that are ``streamed`` may be gone once the next is taken.
+    """
+    random = np.random.default_rng(options.seed)
+    normalize = options.normalize
     with backend.active():
-        found = survey(backend, examples, PRESETS[preset].features, ignore, random, ndim)
-        if colours and found.classes.max() > _WHITE:
+        if normalize == "auto":
+            normalize, examples = choose_normalization(backend, examples, options.ignore, streamed)
+        features = PRESETS[options.preset].features
+        found = survey(
+            backend,
+            examples,
+            features,
+            options.ignore,
+            random,
+            options.ndim,
+            normalize=normalize,
+            empty=options.empty,
+        )
+        if options.colours and found.classes.max() > _WHITE:
             raise ValueError(
                 f"colours is True, but the masks hold {found.classes.max()}, which is no 0xRRGGBB"
             )
         folds = make_folds(found.samples, random)
-        traits = list(found.extractor.features.features)
-        placement = place(backend)
-        learner_seed = int(random.integers(2**31 - 1))
-        # BLAS rounds differently with its number of threads, so the folds are what runs side by side.
-        with threadpool_limits(1, "blas"):
-            learners = BaseLearners(backend, placement, found.samples, traits, folds.folds, learner_seed)
-            trained = train_stack(learners, PRESETS[preset], tune, found.labelled_share < _SCRIBBLES)
-    report = make_report(
-        found, folds, trained, preset=preset, tuned=tune, colours=colours, device=backend.name
-    )
+        seed = int(random.integers(2**31 - 1))
+        trained = run_apart(backend, functools.partial(_learn, backend, found, folds, options, seed))
+    report = make_report(found, folds, trained, options, normalize, backend.name)
     return Model(
-        preset,
+        options.preset,
         found.form,
         found.extractor,
         trained.stack,
         found.classes,
-        colours,
+        options.colours,
         report,
-        ndim=ndim,
+        ndim=options.ndim,
         spacing=found.spacing,
+        normalize=normalize,
+        histograms=found.profile.to_arrays() if found.profile else {},
     )
+
+
+def _learn(backend: Backend, found: Survey, folds: Folds, options: Options, seed: int, stop: Stop) -> Trained:
+    placement = place(backend, found.samples.features.size)
+    traits = list(found.extractor.features.features)
+    learners = BaseLearners(backend, placement, found.samples, traits, folds.folds, seed, stop)
+
+    def review(scores: np.ndarray) -> None:
+        evidence = Evidence(found, learners.rows, scores)
+        evidence.refuse_misplaced_masks()
+        if options.empty is None:
+            evidence.refuse_unlabelled_planes()
+        if options.ignore is None and found.canvas is not None:
+            evidence.refuse_unlabelled_zeros(found.canvas)
+        found.notes.extend(evidence.refuse_chance())
+
+    return train_stack(learners, PRESETS[options.preset], options.tune, found.scribbles, review)

@@ -10,12 +10,14 @@ from sklearn.metrics import jaccard_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, LinearSVC
 
+from gpuseg.backends.grain import GPU_GRAIN
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier import boosters, calibration, diagnosis, placement, svm
 from gpuseg.classifier.base_learners import BaseLearners
 from gpuseg.classifier.folds import Fold
+from gpuseg.classifier.guest import Stop
 from gpuseg.classifier.sampling import Samples
-from gpuseg.classifier.stacking import Judge, _Meta
+from gpuseg.classifier.stacking import Choices, _Meta
 
 
 def table(n_classes, n=900):
@@ -71,7 +73,7 @@ def decide(machine, features):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_reduced_svm_is_as_good_as_the_full_one(n_classes):
     features, labels = table(n_classes, 2000)
-    settings = {"gamma": 1.0, "C": 3.0, "vectors": 32}
+    settings = {"gamma": 1.0, "C": 3.0, "vectors": 32, "samples": 1500}
     machine = svm.fit_svm(
         features[:1000], labels[:1000], n_classes, np.array([1, 1, 0, 0, 0]), settings, "cpu"
     )
@@ -93,7 +95,9 @@ def test_newton_finds_the_optimum_of_the_squared_hinge(n):
 def test_the_svm_takes_a_class_that_is_too_rare_to_be_among_the_first_samples():
     features, labels = table(2, 3000)[0], np.zeros(3000, int)
     features[2000::200], labels[2000::200] = 5, 1
-    machine = svm.fit_svm(features, labels, 2, np.ones(5), {"gamma": 0.3, "C": 3.0, "vectors": 32}, "cpu")
+    machine = svm.fit_svm(
+        features, labels, 2, np.ones(5), {"gamma": 0.3, "C": 3.0, "vectors": 32, "samples": 1500}, "cpu"
+    )
     np.testing.assert_array_equal(decide(machine, features).argmax(axis=1), labels)
 
 
@@ -135,24 +139,24 @@ def test_calibration_trusts_the_informed_learner_and_undoes_a_bias():
     scores = random.normal(0, 2, (2, 3, 5000)).astype(np.float32)
     labels = (scores[0] + random.gumbel(size=(3, 5000))).argmax(axis=0)
     assert 0.45 < calibration.fit_sharpness(2 * scores[0], labels, 1.0) < 0.6
-    np.testing.assert_allclose(Judge(labels, np.ones(3), False).blend(scores), [1, 0], atol=0.2)
+    np.testing.assert_allclose(Choices(labels, np.ones(3), False).blend(scores), [1, 0], atol=0.2)
     offsets = calibration.fit_offsets(scores[0] + np.array([[1.5], [0], [0]]), labels, np.ones(3), 0.002)
     assert -1.7 < offsets[0] - offsets[1:].mean() < -0.9
 
 
 @pytest.mark.parametrize("scribbles", [False, True])
 def test_xgboost_may_overrule_the_blend_only_with_dense_masks(learners, cpu, scribbles):
-    features, labels = table(2, 3000)
-    samples = Samples(features, labels, np.zeros((3000, 3), int), np.ones(2))
-    folds = [Fold(np.arange(1 - k, 3000, 2), np.arange(k, 3000, 2)) for k in (0, 1)]
-    base = BaseLearners(cpu, placement.Placement(), samples, [], folds, 0)
+    features, labels = table(2, 20_000)
+    samples = Samples(features, labels, np.zeros((20_000, 3), int), np.ones(2))
+    folds = [Fold(np.arange(1 - k, 20_000, 2), np.arange(k, 20_000, 2)) for k in (0, 1)]
+    base = BaseLearners(cpu, placement.Placement(), samples, [], folds, 0, Stop())
     wrong = np.float32([[base.labels, 1 - base.labels]] * 2)
-    meta = _Meta(base, Judge(base.labels, np.ones(2), scribbles), wrong, np.full(2, 0.8))
+    meta = _Meta(base, Choices(base.labels, np.ones(2), scribbles), wrong, np.full(2, 0.8))
     assert (meta.held_out({"rounds": 16, "eta": 0.1})[1] == 2) == scribbles
 
 
 def test_placement_tells_the_truth_about_a_missing_gpu(learners, capfd):
-    assert placement._place_lightgbm("cuda:99") in ("cpu", "opencl")
+    assert placement._lightgbm_log("cuda:99") is None
     assert placement._place_xgboost("cuda:99") != "cuda:99"
     assert "Fatal" not in capfd.readouterr().err
 
@@ -161,7 +165,7 @@ def test_diagnosis_flags_two_xgboosts_and_a_wrong_cuda(learners, cpu, monkeypatc
     assert not any("Problem" in line for line in diagnosis.diagnose(cpu))
     runtime = SimpleNamespace(driverGetVersion=lambda: 12040)
     gpu = SimpleNamespace(
-        kind="cuda", name="cuda:0", xp=SimpleNamespace(cuda=SimpleNamespace(runtime=runtime))
+        grain=GPU_GRAIN, name="cuda:0", xp=SimpleNamespace(cuda=SimpleNamespace(runtime=runtime))
     )
     installed = [SimpleNamespace(name=name) for name in ("xgboost", "xgboost_cpu", "numpy")]
     monkeypatch.setattr(importlib.metadata, "distributions", lambda: installed)

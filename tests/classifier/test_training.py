@@ -60,13 +60,13 @@ def test_a_model_trained_on_a_gpu_gives_the_same_labels_on_the_cpu(learners, cud
 
 def test_lightgbm_trains_on_the_cpu_if_its_gpu_learner_fails(quick, learners, monkeypatch):
     def fragile(*args, sound=base_learners.fit_lightgbm):
-        if args[-1] != "cpu":
+        if args[4] != "cpu":
             raise learners[0].basic.LightGBMError("Check failed: (best_split_info.left_count) > (0)")
         return sound(*args)
 
     expected = fit(IMAGES, MASKS).report_
     monkeypatch.setattr(base_learners, "fit_lightgbm", fragile)
-    monkeypatch.setattr(training, "place", lambda backend: Placement(lightgbm="opencl"))
+    monkeypatch.setattr(training, "place", lambda *_: Placement(lightgbm="opencl:0:0"))
     assert fit(IMAGES, MASKS).report_ == expected
 
 
