@@ -4,6 +4,7 @@ import math
 import os
 import threading
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +102,9 @@ class GdalSamples(Samples):
         shape = [span.stop - span.start for span in key]
         # GDAL fills any layout, so the bands go last at once.
         block = np.empty((*shape[1:], shape[0]), self.dtype).transpose(2, 0, 1)
-        with self._lock, rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True):
+        # To libjpeg, a file that ends too soon is worth only a warning.
+        strictly = rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True) if self.lossy else nullcontext()
+        with self._lock, strictly:
             # GDAL's cache may grow to a twentieth of the memory, and its size is the whole process's affair.
             if self._read_bytes > _CACHE_BYTES and self._driver not in ("PNG", "JPEG"):
                 self._reopen()

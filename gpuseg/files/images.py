@@ -71,7 +71,7 @@ def read_image(
     reading = Reading(axes, series, level, bands, nodata)  # type: ignore[arg-type]
     with open_image(path, reading, threads=resolve("cpu", threads).threads) as image:
         pixels = image.read(image.bounds)
-    return np.require(pixels[..., 0] if image.n_channels == 1 else pixels, requirements=["C", "W"])
+    return pixels[..., 0] if image.n_channels == 1 else pixels
 
 
 @contextmanager

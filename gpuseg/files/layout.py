@@ -60,11 +60,11 @@ class Layout:
             key[at] = slice(length - stop, length - start) if at in self._backwards else slice(start, stop)
         return tuple(key)
 
-    def arrange(self, block: np.ndarray, box: Box) -> np.ndarray:
-        """What :meth:`key` selected, as ``(*box.shape, n_channels)``."""
+    def arrange(self, block: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """What :meth:`key` selected, for a box of ``shape``, with the channels last."""
         if self._backwards:
             block = np.flip(block, self._backwards)
-        return block.transpose(self._order).reshape(*box.shape, self.n_channels)
+        return block.transpose(self._order).reshape(*shape, self.n_channels)
 
 
 def renamed_axes(shape: Sequence[int], stated: str | None, given: str, pinned: bool) -> str:

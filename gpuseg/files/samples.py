@@ -1,5 +1,6 @@
 """The samples of a file as they are stored, which ``images`` reads as a picture and ``labels`` as a mask."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -125,9 +126,10 @@ class Samples(Source):
         """Release what the decoder holds."""
 
     def read(self, box: Box) -> np.ndarray:
-        check_decoding(box.size, self.n_channels * self.dtype.itemsize)
+        shape = box.shape
+        check_decoding(math.prod(shape), self.n_channels * self.dtype.itemsize)
         block = self._read(self._layout.key(box))
-        return self._layout.arrange(block.astype(self.dtype, copy=False), box)
+        return self._layout.arrange(block.astype(self.dtype, copy=False), shape)
 
     def missing(self, box: Box, samples: np.ndarray, bands: Sequence[int] | None = None) -> np.ndarray | None:
         """Where the ``samples`` of a box have no data, by the file's mask or by its no-data value in ``bands``."""

@@ -44,11 +44,10 @@ def scale_of(tiff: Any, page: Any, ome_xml: str | None, image: int) -> tuple[Len
             "metadata": stated,
             "resolution": resolution,
         }
-    for flag, read in _VENDORS.items():
+    for read in (read for flag, read in _VENDORS.items() if getattr(page, flag)):
         # A vendor's block may lack the size, or hold it in a form of its own.
         with suppress(KeyError, TypeError, ValueError, IndexError):
-            if getattr(page, flag):
-                return read(tiff, page), {"container": "tiff"}
+            return read(tiff, page), {"container": "tiff"}
     return _from_tags(resolution), {"container": "tiff", "resolution": resolution}
 
 
