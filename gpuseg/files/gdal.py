@@ -99,9 +99,7 @@ class GdalSamples(Samples):
     def _read(self, key: tuple[slice, ...]) -> np.ndarray:
         bands = list(range(key[0].start + 1, key[0].stop + 1))
         window = Window.from_slices(*key[1:])
-        shape = [span.stop - span.start for span in key]
-        # GDAL fills any layout, so the bands go last at once.
-        block = np.empty((*shape[1:], shape[0]), self.dtype).transpose(2, 0, 1)
+        block = np.empty([span.stop - span.start for span in key], self.dtype)
         # To libjpeg, a file that ends too soon is worth only a warning.
         strictly = rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True) if self.lossy else nullcontext()
         with self._lock, strictly:

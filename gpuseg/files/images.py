@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from gpuseg.files.grid import Reading
 from gpuseg.files.samples import Samples, holds
 
 _SURVEY_BYTES = 1 << 24
+_KEPT_BYTES = 1 << 26  # A file up to this size is not decoded again after its alpha has been looked at.
 
 
 def read_image(
@@ -114,6 +115,7 @@ class OpenImage(Source):
         self.spacing = samples.spacing
         self.chunks = samples.chunks
         self._samples = samples
+        self._kept: np.ndarray | None = None
         self._table = _colour_table(samples)
         self._full = 1.0 if samples.dtype.kind == "f" else (1 << samples.bits) - 1
 
@@ -126,13 +128,13 @@ class OpenImage(Source):
         if not bands and count not in (1, needed) and self._table is None:
             self.left_out = self._empty_bands(count)
         self.bands = bands or tuple(band for band in range(1, count + 1) if band not in self.left_out)
-        self._chosen = None if self.bands == tuple(range(1, count + 1)) else [band - 1 for band in self.bands]
-        self._count = count
+        is_all = self.bands == tuple(range(1, count + 1))
+        self._chosen: slice | list[int] = slice(count) if is_all else [band - 1 for band in self.bands]
         self.n_channels = len(self.bands)
 
         # In a map, as opposed to a picture, transparency means that nothing was measured.
         self._is_map = self.grid.georeference is not None
-        has_holes = self._is_map and self._alpha is not None and 0 in self._alpha_survey[0]
+        has_holes = self._is_map and self._alpha is not None and self._alpha_survey.n_clear > 0
         plain = np.dtype(np.uint8) if samples.dtype == bool or self._table is not None else samples.dtype
         has_nodata = has_holes or samples.masked or samples.nodata is not None
         self._has_holes = has_holes
@@ -142,19 +144,19 @@ class OpenImage(Source):
 
     def read(self, box: Box) -> np.ndarray:
         with blaming(self.path):
-            stored = self._samples.read(box)
+            stored = self._samples.read(box) if self._kept is None else self._kept[box.slices]
             picture, alpha = self._develop(stored)
-            measured = [0] if self._table is not None else self._chosen or range(self._count)
-            missing = self._samples.missing(box, stored, measured)
-        if self._chosen is not None:
-            picture = picture[..., self._chosen]
+            missing = self._samples.missing(box, stored, None if self._table is not None else self._chosen)
+        picture = picture[..., self._chosen]
         if self._has_holes:
             clear = alpha[..., 0] == 0
             missing = clear if missing is None else clear | missing
+        # Bands that are stored one after the other stay so: putting them side by side costs more than reading.
+        order: Any = "K" if picture[..., 0].flags.c_contiguous else "C"
         if missing is None:
-            return np.ascontiguousarray(picture, self.dtype)
-        picture = np.array(picture, self.dtype, order="C")
-        picture[missing] = np.nan
+            return np.asarray(picture, self.dtype, order)
+        picture = picture.astype(self.dtype, order)
+        np.copyto(picture, np.nan, where=missing[..., None])
         return picture
 
     def _develop(self, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -170,7 +172,7 @@ class OpenImage(Source):
             picture = _rounded(light[..., :3] * light[..., 3:] / self._full, picture.dtype)
         if picture.dtype == bool:
             picture = picture * np.uint8(255)
-        if self._alpha and not self._is_map and len(self._alpha_survey[0]) > 1:
+        if self._alpha and not self._is_map and self._alpha_survey.varies:
             opacity = alpha / np.float32(self._full)
             colour = picture if self._alpha == "premultiplied" else picture * opacity
             picture = _rounded(np.minimum(colour + self._full * (1 - opacity), self._full), picture.dtype)
@@ -181,6 +183,8 @@ class OpenImage(Source):
 
     def _pieces(self) -> Iterator[np.ndarray]:
         """All the stored samples, a piece at a time."""
+        if self._kept is not None:
+            return iter([self._kept])
         size = _SURVEY_BYTES // (self._samples.n_channels * self._samples.dtype.itemsize)
         return map(self._samples.read, self.bounds.split(max(size, 1), self.shape))
 
@@ -195,22 +199,27 @@ class OpenImage(Source):
             return alpha
         if needed in (count, count - 1):
             return None if needed == count else "straight"
-        ends, share = self._alpha_survey
-        return "straight" if len(ends) == 1 or (max(ends) in (255, self._full) and share >= 0.75) else None
+        n_clear, n_opaque, varies = self._alpha_survey
+        size = self.grid.size
+        # A scene that is mostly collar is mostly 0 in its infrared too, but the rest of that is not opaque.
+        looks_like_alpha = n_clear + n_opaque >= 0.75 * size and n_opaque >= 0.1 * (size - n_clear)
+        return "straight" if looks_like_alpha or not varies else None
 
     @functools.cached_property
-    def _alpha_survey(self) -> tuple[set[float], float]:
-        """The extremes of the last channel in each piece, and the share of it that is opaque or clear."""
+    def _alpha_survey(self) -> "_AlphaSurvey":
+        if self.grid.size * self._samples.n_channels * self._samples.dtype.itemsize <= _KEPT_BYTES:
+            self._kept = self._samples.read(self.bounds)
         ends = set()
-        n_extreme: Any = 0
+        n_clear = 0
+        n_opaque = 0
         for piece in self._pieces():
-            alpha = self._expand(piece)[..., -1]
-            low, high = alpha.min().item(), alpha.max().item()
-            ends |= {low, high}
-            opaque = high if high in (255, self._full) else self._full
-            is_constant = low == high and high in (0, opaque)
-            n_extreme += alpha.size if is_constant else np.count_nonzero((alpha == 0) | (alpha == opaque))
-        return ends, n_extreme / self.grid.size
+            alpha = np.ascontiguousarray(self._expand(piece)[..., -1])
+            high = alpha.max().item()
+            ends |= {alpha.min().item(), high}
+            n_clear += int(np.count_nonzero(alpha == 0))
+            if high in (255, self._full):  # GDAL's alpha may end at 255 in a wider type.
+                n_opaque += int(np.count_nonzero(alpha == high))
+        return _AlphaSurvey(n_clear, n_opaque, len(ends) > 1)
 
     def _empty_bands(self, count: int) -> tuple[int, ...]:
         """Those of the first ``count`` bands that have no data anywhere, if others have some."""
@@ -236,6 +245,12 @@ class OpenImage(Source):
         ):
             return ()
         return tuple((np.flatnonzero(~seen) + 1).tolist()) if seen.any() else ()
+
+
+class _AlphaSurvey(NamedTuple):
+    n_clear: int
+    n_opaque: int
+    varies: bool
 
 
 def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The samples of a file as they are stored, which ``images`` reads as a picture and ``labels`` as a mask."""
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from gpuseg.core.axes import PLAIN_CHANNELS
 from gpuseg.core.box import Box
 from gpuseg.core.source import SPATIAL_AXES, Source
 from gpuseg.files.errors import Refusal, check_decoding
@@ -131,7 +133,9 @@ class Samples(Source):
         block = self._read(self._layout.key(box))
         return self._layout.arrange(block.astype(self.dtype, copy=False), shape)
 
-    def missing(self, box: Box, samples: np.ndarray, bands: Sequence[int] | None = None) -> np.ndarray | None:
+    def missing(
+        self, box: Box, samples: np.ndarray, bands: slice | list[int] | None = None
+    ) -> np.ndarray | None:
         """Where the ``samples`` of a box have no data, by the file's mask or by its no-data value in ``bands``."""
         missing = self._no_data(box) if self.masked else None
         if self.nodata is None:
@@ -140,7 +144,10 @@ class Samples(Source):
             samples = samples[..., :-1]
         same = holds(samples if bands is None else samples[..., bands], self.nodata)
         # In pure red two bands are 0, and the pixel is valid. A negative marker is never a measurement.
-        marked: Any = same.any(axis=-1) if self.nodata < 0 else same.all(axis=-1)
+        combine = np.logical_or if self.nodata < 0 else np.logical_and
+        # NumPy is slow to reduce a short axis whose values lie side by side.
+        is_short = same.shape[-1] <= PLAIN_CHANNELS
+        marked = functools.reduce(combine, np.moveaxis(same, -1, 0)) if is_short else combine.reduce(same, -1)
         return marked if missing is None else marked | missing
 
 

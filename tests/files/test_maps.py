@@ -100,6 +100,12 @@ def test_a_model_says_whether_a_fourth_band_is_alpha(tmp_path):
     check(tmp_path / "land.tif", BANDS[:3], n_channels=3)
 
 
+def test_infrared_is_no_alpha_though_most_of_the_scene_is_collar(tmp_path):
+    bands = BANDS[:4] * ~VALID
+    bands[:, 0, 0] = 255
+    check(write_map(tmp_path / "a.tif", bands), bands)
+
+
 @pytest.mark.parametrize(("dtype", "nodata"), [("i2", -9999), ("u2", 0), ("f4", np.nan)])
 def test_bands_with_no_data_anywhere_are_left_out(tmp_path, dtype, nodata):
     cube = np.where(VALID, BANDS.astype(dtype), nodata)
