@@ -17,11 +17,11 @@ from rasterio.rpc import RPC
 from rasterio.windows import Window
 
 from gpuseg.core.box import Box
+from gpuseg.files.chunks import CACHE_BYTES
 from gpuseg.files.errors import Refusal, check_decoding, check_length
 from gpuseg.files.grid import Georeference
 from gpuseg.files.samples import Request, Samples
 
-_CACHE_BYTES = 256 << 20
 _THREAD_BYTES = 1 << 22
 _QUIET = threading.Lock()  # Python's warning filters are shared by all threads.
 
@@ -104,7 +104,7 @@ class GdalSamples(Samples):
         strictly = rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True) if self.lossy else nullcontext()
         with self._lock, strictly:
             # GDAL's cache may grow to a twentieth of the memory, and its size is the whole process's affair.
-            if self._read_bytes > _CACHE_BYTES and self._driver not in ("PNG", "JPEG"):
+            if self._read_bytes > CACHE_BYTES and self._driver not in ("PNG", "JPEG"):
                 self._reopen()
                 self._read_bytes = 0
             self._read_bytes += block.nbytes

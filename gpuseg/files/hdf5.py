@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gpuseg.files.chunks import CACHE_BYTES
 from gpuseg.files.embedding import sealed
 from gpuseg.files.errors import bio_library, check_decoding
 from gpuseg.files.layout import axes_from_names
 from gpuseg.files.samples import Request, Samples
 from gpuseg.files.sinks import Meaning, SpooledSink, Target, checksum_of
 
-_CACHE_BYTES = 64 << 20
 _CACHE_SLOTS = 10007
 _TYPE_FLAGS = {"c": 1, "t": 8}  # ilastik's kinds of axis; 2 is space.
 
@@ -21,7 +21,7 @@ _TYPE_FLAGS = {"c": 1, "t": 8}  # ilastik's kinds of axis; 2 is space.
 class Hdf5Samples(Samples):
     def __init__(self, request: Request) -> None:
         h5py = bio_library("h5py")
-        self._file = h5py.File(request.path, "r", rdcc_nbytes=_CACHE_BYTES, rdcc_nslots=_CACHE_SLOTS)
+        self._file = h5py.File(request.path, "r", rdcc_nbytes=CACHE_BYTES, rdcc_nslots=_CACHE_SLOTS)
         try:
             found = _images(self._file)
             name = list(found)[request.series(list(found), list(map(str, found.values())))]

@@ -99,7 +99,7 @@ class TiffSamples(Samples):
     def close(self) -> None:
         self._tiff.close()
         # tifffile's objects form cycles, so decoded pixels would otherwise wait for the garbage collector.
-        self._segments.clear()
+        self._segments.cache.clear()
         self._loaded.clear()
 
     def _stored_chunks(self, shape: tuple[int, ...]) -> tuple[int, ...] | None:

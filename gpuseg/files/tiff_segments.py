@@ -2,16 +2,15 @@
 
 import itertools
 import math
-from collections import OrderedDict
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from gpuseg.backends.threads import thread_map
+from gpuseg.files.chunks import CACHE_BYTES, ChunkCache
 from gpuseg.files.errors import check_decoding, check_length
 
-_CACHE_BYTES = 256 << 20
 _THREAD_BYTES = 1 << 17  # Decoded samples that are worth a thread of their own.
 _APERIO_YCBCR = 33003
 
@@ -33,12 +32,7 @@ class SegmentReader:
         self._lock = lock
         self._fill = fill
         self._threads = threads
-        self._cache: OrderedDict[tuple[int, int, int], np.ndarray] = OrderedDict()
-        self._cached_bytes = 0
-
-    def clear(self) -> None:
-        self._cache.clear()
-        self._cached_bytes = 0
+        self.cache = ChunkCache()
 
     def read(self, series: Any, axis: int, key: tuple[slice, ...]) -> np.ndarray:
         """Slices of a series whose rows lie along ``axis``. A sheet is a page, or one band or depth of a page."""
@@ -68,7 +62,7 @@ class SegmentReader:
         budget = (
             0
             if whole
-            else min(column_bytes * across, max(column_bytes * len(xs), _CACHE_BYTES), 4 * _CACHE_BYTES)
+            else min(column_bytes * across, max(column_bytes * len(xs), CACHE_BYTES), 4 * CACHE_BYTES)
         )
 
         def fill(place: tuple[int, int]) -> None:
@@ -93,36 +87,30 @@ class SegmentReader:
         return window.reshape(*shape, *series.shape[axis + 2 :])[of_samples]
 
     def _segment(self, page: Any, index: int, budget: int) -> np.ndarray | None:
-        name = (id(page.parent), page.offset, index)
+        if not (page.dataoffsets[index] and page.databytecounts[index]):
+            return None
+        return self.cache.get(
+            (id(page.parent), page.offset, index), lambda: self._decode(page, index), budget
+        )
+
+    def _decode(self, page: Any, index: int) -> np.ndarray:
         offset = page.dataoffsets[index]
         length = page.databytecounts[index]
-        if not (offset and length):
-            return None
+        layout = page.keyframe
         handle = page.parent.filehandle
         with self._lock:
-            if name in self._cache:
-                self._cache.move_to_end(name)
-                return self._cache[name]
             was_closed = handle.closed  # As the other files of a set are.
             handle.open()
             try:
                 check_length(handle.size, offset + length)
                 handle.seek(offset)
                 data = handle.read(length)
-                decode = page.keyframe.decode
+                decode = layout.decode
             finally:
                 if was_closed:
                     handle.close()
-        segment = decode(data, index, jpegtables=page.jpegtables, jpegheader=page.keyframe.jpegheader)[0]
-        if page.keyframe.compression == _APERIO_YCBCR:
-            segment = _as_rgb(segment)
-        with self._lock:
-            if budget and name not in self._cache:
-                self._cache[name] = segment
-                self._cached_bytes += segment.nbytes
-                while self._cached_bytes > budget:
-                    self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
-        return segment
+        segment = decode(data, index, jpegtables=page.jpegtables, jpegheader=layout.jpegheader)[0]
+        return _as_rgb(segment) if layout.compression == _APERIO_YCBCR else segment
 
 
 def _as_rgb(ycbcr: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from gpuseg.core.atomic import replacing
 from gpuseg.core.box import Box
 from gpuseg.files import finding
+from gpuseg.files.chunks import covering
 from gpuseg.files.encoder import Encoder, object_code
 from gpuseg.files.errors import PathLike, Refusal
 from gpuseg.files.formats import open_samples
@@ -139,7 +140,7 @@ class Part:
     encode: Encoder
 
     def write(self, box: Box, array: np.ndarray) -> None:
-        if _chunks_around(box, self.sink) != box:
+        if covering(box, self.sink.chunks, self.sink.target.grid.shape) != box:
             raise ValueError(f"the box {box.spans} is not made of whole chunks of shape {self.sink.chunks}")
         self.sink.put(box, self.encode(box, array))
 
@@ -169,7 +170,7 @@ class Writer:
         if self._holds_ids:
             samples = self._narrowed(samples)
         self.filled(box)
-        covered = _chunks_around(box, self._sink)
+        covered = covering(box, self.chunks, self._bounds.shape)
         if covered == box and self._sink.is_shared:
             self._sink.put(box, samples)
             return
@@ -239,10 +240,3 @@ class Writer:
                 return held
             self._waiting[chunk] = (held, count + common.size)
             return None
-
-
-def _chunks_around(box: Box, sink: Sink) -> Box:
-    """The smallest box of whole chunks that holds ``box``."""
-    start = tuple(at // step * step for at, step in zip(box.start, sink.chunks, strict=True))
-    stop = tuple(-(-at // step) * step for at, step in zip(box.stop, sink.chunks, strict=True))
-    return Box(start, stop).overlap(Box.whole(sink.target.grid.shape))

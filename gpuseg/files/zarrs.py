@@ -1,6 +1,7 @@
 """OME-Zarr and plain Zarr, in formats 2 and 3."""
 
 import json
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuseg.backends.threads import thread_map
 from gpuseg.core.box import Box
+from gpuseg.files.chunks import CACHE_BYTES, ChunkCache, covering
 from gpuseg.files.embedding import sealed
 from gpuseg.files.errors import Refusal, bio_library, check_decoding
 from gpuseg.files.grid import UNIT_NAMES
@@ -46,7 +49,9 @@ class ZarrSamples(Samples):
         array = self._array
         named = axes_from_names(["c" if axis.get("type") == "channel" else axis["name"] for axis in axes])
         super().__init__(request, array.shape, named, array.dtype, pinned=False, chunks=array.chunks)
-        check_decoding(int(np.prod(self.chunks or 1)), array.dtype.itemsize)
+        check_decoding(math.prod(array.chunks), array.dtype.itemsize)
+        self._cache = ChunkCache()
+        self._threads = request.threads
 
         metadata: dict[str, Any] = {"zarr_format": array.metadata.zarr_format}
         lengths = {}
@@ -59,8 +64,24 @@ class ZarrSamples(Samples):
             metadata["interval"] = lengths.get("T")
         self.describe(lengths, container="zarr" if pyramid is None else "ome-zarr", metadata=metadata)
 
+    def close(self) -> None:
+        self._cache.clear()
+
     def _read(self, key: tuple[slice, ...]) -> np.ndarray:
-        return self._array[key]
+        array = self._array
+        box = Box.from_slices(key, array.shape)
+        covered = covering(box, array.chunks, array.shape)
+        if covered == box or covered.size * self.dtype.itemsize > CACHE_BYTES:
+            return array[key]
+        window = np.empty(box.shape, self.dtype)
+
+        def fill(chunk: Box) -> None:
+            common = chunk.overlap(box)
+            decoded = self._cache.get(chunk, lambda: array[chunk.slices], CACHE_BYTES)
+            window[common.within(box).slices] = decoded[common.within(chunk).slices]
+
+        thread_map(fill, list(covered.grid(array.chunks)), self._threads)
+        return window
 
 
 def _pyramid(node: Any) -> dict[str, Any] | None:

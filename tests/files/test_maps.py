@@ -178,7 +178,7 @@ def test_bands_can_be_planes(tmp_path):
 
 
 def test_reading_goes_on_after_the_cache_is_emptied(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuseg.files.gdal._CACHE_BYTES", 1)
+    monkeypatch.setattr("gpuseg.files.gdal.CACHE_BYTES", 1)
     check(write_map(tmp_path / "a.tif", BANDS[:3], VALID), BANDS[:3], VALID)
 
 

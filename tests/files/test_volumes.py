@@ -164,6 +164,19 @@ def test_a_plain_zarr_gives_a_plain_zarr(tmp_path, zarr_format):
     assert read_stamp(tmp_path / "a.zarr") == "s" and read_image(tmp_path / "a.zarr").shape == GRID.shape
 
 
+def test_boxes_with_halos_decode_each_chunk_once(tmp_path, monkeypatch):
+    zarr.create_array(tmp_path / "a.zarr", data=VOLUME, chunks=(4, 8, 8), dimension_names=list("zyx"))
+    sizes = []
+    read = zarr.Array.__getitem__
+    monkeypatch.setattr(
+        zarr.Array, "__getitem__", lambda *given: sizes.append((part := read(*given)).size) or part
+    )
+    with open_image(tmp_path / "a.zarr") as image:
+        for box in image.bounds.grid(image.chunks):
+            image.read(box.grown(1, image.bounds))
+    assert sum(sizes) == VOLUME.size
+
+
 def test_other_processes_fill_the_chunks_of_a_zarr(tmp_path):
     with open_writer("labels", tmp_path / "a.zarr", GRID, CLASSES, "s", chunks=(4, 8, 16)) as writer:
         sent = pickle.dumps(writer.part())
