@@ -7,6 +7,7 @@ By default the mask's shape settles that, and without a mask a last axis of up t
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from gpuseg.core.box import Box
 from gpuseg.metrics.contingency import as_mask
 
 _ROUNDING = 2e-15  # Of a difference between two sums over a window.
+_TINY = 1e-300
+_ROW = 8192  # OpenBLAS starts threads of its own for a product of over 10,000 values.
 
 
 def cc(
@@ -38,8 +41,9 @@ def cc(
     origin_x, origin_y = pair.first_values()
 
     def moments(x: Array, y: Array) -> list[Array]:
-        x, y = x - origin_x, y - origin_y
-        return [x.sum(), y.sum(), (x * x).sum(), (y * y).sum(), (x * y).sum()]
+        x -= origin_x
+        y -= origin_y
+        return [x.sum(), y.sum(), *_total_products(pair.backend.xp, x, y)]
 
     n, x, y, xx, yy, xy = pair.pixel_sums(moments)
     spread_x, spread_y = xx - x * x / n, yy - y * y / n
@@ -63,13 +67,16 @@ def sam(
     so there it is the angle between the two whole maps. A zero vector is at a right angle to any other.
     """
     pair = _Pair(labels, truth, mask, channel_axis, device, threads)
+    xp = pair.backend.xp
     if pair.x.shape[-1] == 1:
-        _, *products = pair.pixel_sums(lambda x, y: [(x * x).sum(), (y * y).sum(), (x * y).sum()])
-        return float(_angle(np, *map(np.float64, products)))
+        _, xx, yy, xy = pair.pixel_sums(partial(_total_products, xp))
+        cosine = xy / max(math.sqrt(xx * yy), _TINY) if xx + yy else 1.0
+        return math.acos(min(max(cosine, -1.0), 1.0))
 
     def angles(x: Array, y: Array) -> list[Array]:
-        xp = pair.backend.xp
-        return [_angle(xp, (x * x).sum(axis=1), (y * y).sum(axis=1), (x * y).sum(axis=1)).sum()]
+        xx, yy, xy = _products(xp, x, y)
+        cosines = xp.where(xx + yy == 0, 1.0, xy / xp.maximum(xp.sqrt(xx * yy), _TINY))
+        return [xp.arccos(xp.clip(cosines, -1.0, 1.0)).sum()]
 
     n, total = pair.pixel_sums(angles)
     return total / (n / pair.x.shape[-1])
@@ -161,16 +168,18 @@ class _Pair:
             return max(extremes) - min(extremes)
 
     def pixel_sums(self, terms: Callable[[Array, Array], list[Array]]) -> list[float]:
-        """The number of scored values, and the totals of ``terms``, which gets them as float64 (n, C) arrays."""
+        """The number of scored values, and the totals of ``terms``, which gets them as new float64 (n, C) arrays."""
 
         def band(top: int, bottom: int) -> list[Array]:
             x, y = self.x[top:bottom], self.y[top:bottom]
             if self.mask is not None:
                 x, y = x[self.mask[top:bottom]], y[self.mask[top:bottom]]
-            x, y = (array.reshape(-1, self.x.shape[-1]).astype(np.float64) for array in (x, y))
-            return [x.size, *terms(x, y)]
+            # The allocator keeps one block for the next call, where it would hand two back to the system.
+            floats = self.backend.xp.empty((2, *x.shape), np.float64)
+            floats[0], floats[1] = x, y
+            return [x.size, *terms(*floats.reshape(2, x.size // x.shape[-1], x.shape[-1]))]
 
-        return self._totals(band, len(self.x), 1)
+        return self._totals(band, len(self.x), 2 * self.backend.grain.sweep_pixels // self.x[0].size + 1)
 
     def similarity(self, win_size: int, c1: float, c2: float) -> float:
         """The mean over windows of the luminance factor times the contrast and structure factor."""
@@ -187,21 +196,23 @@ class _Pair:
                 index = index[self.mask[top:][centres.slices][..., None] & xp.isfinite(index)]
             return [index.size, index.sum()]
 
-        count, total = self._totals(band, shape[0] - window[0] + 1, 4 * window[0])
+        step = max(4 * window[0], self.backend.grain.sweep_pixels // 4 // self.x[0].size)
+        count, total = self._totals(band, shape[0] - window[0] + 1, step)
         if not count:
             sides = " x ".join(map(str, window))
             raise ValueError(f"no whole {sides} window has data and its centre in mask")
         return total / count
 
-    def _totals(self, band: Callable[[int, int], list[Array]], n_rows: int, least: int) -> list[float]:
+    def _totals(self, band: Callable[[int, int], list[Array]], n_rows: int, step: int) -> list[float]:
         """The totals of what ``band(top, bottom)`` gives: a count on the host, then sums on the device."""
-        step = max(least, self.backend.grain.sweep_pixels // 4 // self.x[0].size)
 
         def terms(worker: Backend, top: int) -> list[float]:
             count, *sums = band(top, min(top + step, n_rows))
             return [count, *map(float, worker.download_all(*sums))]
 
         with self.backend.active():
+            if n_rows <= step:
+                return terms(self.backend, 0)
             rows = self.backend.share(terms, range(0, n_rows, step))
         return [math.fsum(column) for column in zip(*rows, strict=True)]
 
@@ -262,6 +273,20 @@ def _ratio(xp: Any, above: Array, below: Array, constant: float, cancelled: Arra
     return xp.where(is_zero, 1.0, xp.clip(above / below, -1.0, 1.0))
 
 
-def _angle(xp: Any, xx: Array, yy: Array, xy: Array) -> Array:
-    cosine = xp.where(xx + yy == 0, 1.0, xy / xp.maximum(xp.sqrt(xx * yy), 1e-300))
-    return xp.arccos(xp.minimum(xp.maximum(cosine, -1.0), 1.0))
+def _products(xp: Any, x: Array, y: Array) -> list[Array]:
+    """The sums of ``x * x``, ``y * y`` and ``x * y`` along the last axis."""
+    pairs = ((x, x), (y, y), (x, y))
+    if xp is np:  # Several times quicker, and CuPy has no such function.
+        return [np.vecdot(a, b) for a, b in pairs]
+    return [(a * b).sum(axis=-1) for a, b in pairs]
+
+
+def _total_products(xp: Any, x: Array, y: Array) -> list[Array]:
+    """:func:`_products` of all the values."""
+    x, y = x.ravel(), y.ravel()
+    n_left = len(x) % _ROW
+    totals = _products(xp, x[:n_left], y[:n_left])
+    if len(x) > n_left:
+        rows = _products(xp, x[n_left:].reshape(-1, _ROW), y[n_left:].reshape(-1, _ROW))
+        totals = [total + sums.sum() for total, sums in zip(totals, rows, strict=True)]
+    return totals

@@ -38,16 +38,19 @@ def check_border(mode: Any, cval: Any) -> float:
     return real_number(cval, "cval", -np.inf)
 
 
+def type_maximum(dtype: np.dtype) -> int:
+    """The value that scikit-image takes for 1."""
+    return np.iinfo(dtype).max if dtype.kind in "iu" else 1
+
+
 def full_scale(image: Array) -> int:
     """The value that stands for 1: the largest of an 8-bit or 16-bit type.
 
     Wider integers are what arithmetic and lists leave, and their range says nothing of the contrast. They count
     as having the bits that their values need, and at least eight.
     """
-    if image.dtype.kind not in "iu":
-        return 1
-    if image.itemsize <= 2:
-        return np.iinfo(image.dtype).max
+    if image.dtype.kind not in "iu" or image.itemsize <= 2:
+        return type_maximum(image.dtype)
     largest = max(int(image.max()), -1 - int(image.min()), 255)
     return 2 ** largest.bit_length() - 1
 
@@ -59,7 +62,7 @@ def upload_floats(backend: Backend, image: Array) -> Array:
 
 
 def upload_unit_floats(backend: Backend, image: Array, white: int) -> Array:
-    """``image`` on the backend as ``skimage.img_as_float`` gives it, given its :func:`full_scale`."""
+    """``image`` on the backend as ``skimage.img_as_float`` gives it, with integers divided by ``white``."""
     if image.dtype.kind not in "iu":
         return upload_floats(backend, image)
     xp = backend.xp

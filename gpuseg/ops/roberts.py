@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuseg.backends import Array, Backend, Device, resolve
 from gpuseg.backends.primitives.roberts import roberts as cross
-from gpuseg.ops.grey import as_grey, as_mask, full_scale, upload_unit_floats
+from gpuseg.ops.grey import as_grey, as_mask, type_maximum, upload_unit_floats
 
 
 def roberts(image: Any, mask: Any = None, *, device: Device = "auto", threads: int | None = None) -> Array:
@@ -13,8 +13,7 @@ def roberts(image: Any, mask: Any = None, *, device: Device = "auto", threads: i
     Parameters
     ----------
     image : (H, W) array
-        Integers are divided by the largest value of their type; those of over 16 bits by the largest with
-        as many bits as their values need, and at least 8.
+        Integers are divided by the largest value of their type, which only scales the result.
     mask : (H, W) array, optional
         The result is 0 at every pixel that is, or touches, one outside the mask or the image.
     device, threads
@@ -37,7 +36,7 @@ def roberts(image: Any, mask: Any = None, *, device: Device = "auto", threads: i
     mask = None if mask is None else as_mask(mask, array.shape)
     backend = resolve(device, threads, array)
     with backend.active():
-        magnitudes = cross(backend, upload_unit_floats(backend, array, full_scale(array))[None])[0]
+        magnitudes = cross(backend, upload_unit_floats(backend, array, type_maximum(array.dtype))[None])[0]
         if mask is not None:
             magnitudes *= _eroded(backend, backend.to_device(mask, bool))
         return backend.deliver(magnitudes)

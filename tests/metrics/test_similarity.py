@@ -114,3 +114,8 @@ def test_a_long_last_axis_must_be_named(measure):
         measure(cube, cube + 1)
     named = measure(cube, cube + 1, channel_axis=-1)
     assert measure(cube, cube + 1, mask=np.ones((9, 9), bool)) == pytest.approx(named)
+
+
+def test_long_rows_are_summed_whole(backend):
+    x, y = RNG.integers(0, 99, (2, 2, 20_000))
+    assert metrics.sam(x, y, device=backend) == pytest.approx(np.arccos(1 - cosine(x.ravel(), y.ravel())))

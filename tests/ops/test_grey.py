@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import gpuseg
+from gpuseg.ops.grey import full_scale
 from tests.consensus_reference import photo
 
 GREY = photo()[..., 0]
@@ -10,7 +11,6 @@ SEEDS[5, 5], SEEDS[30, 40] = 1, 2
 CALLS = {
     "felzenszwalb": lambda image, device: gpuseg.felzenszwalb(image, 100, device=device),
     "canny": lambda image, device: gpuseg.canny(image, device=device),
-    "roberts": lambda image, device: gpuseg.roberts(image, device=device),
     "random_walker": lambda image, device: gpuseg.random_walker(image, SEEDS, device=device),
 }
 
@@ -23,4 +23,10 @@ def test_a_picture_in_wide_integers_is_the_same_picture(backend, name, wide):
 
 
 def test_wide_integers_take_the_bits_that_they_need():
-    assert gpuseg.roberts([[0, 4095], [0, 4095]])[0, 0] == pytest.approx(1)
+    assert [full_scale(np.array([0, value])) for value in (1, 255, 256, 4095, -32768)] == [
+        255,
+        255,
+        511,
+        4095,
+        32767,
+    ]

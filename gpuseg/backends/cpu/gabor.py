@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuseg.backends.base import Backend
 from gpuseg.backends.borders import border_indices
-from gpuseg.backends.cpu.simd import fma, line_lanes, load, splat, store
+from gpuseg.backends.cpu.simd import Vector, fma, line_lanes, load, splat, store
 from gpuseg.backends.jit import inline, jit
 from gpuseg.backends.primitives.gabor import Bank, Terms
 
@@ -55,15 +55,15 @@ def gabor_response(
 
 
 def _whole_kernel(terms: Terms) -> np.ndarray:
-    """The lower half of the terms' sum as (rows, columns, real and imaginary), or none if they are quicker."""
+    """The lower half of the terms' sum as (columns, rows, real and imaginary), or none if they are quicker."""
     radius_y, radius_x = terms.radii[0].tolist()
     cost_of_terms = len(terms.taps) * (radius_y + 2 * radius_x)
     if len(terms.taps) == 1 or cost_of_terms < (radius_y + 1) * (2 * radius_x + 1):
         return np.empty((0, 0, 2))
     taps = terms.taps[:, :, 0] + 1j * terms.taps[:, :, 1]
-    half = np.einsum("ty,tx->yx", taps[:, 0, radius_y : 2 * radius_y + 1], taps[:, 1, : 2 * radius_x + 1])
-    half[0] /= 2  # The middle row is its own mirror image.
-    return np.stack([half.real, half.imag], axis=-1)
+    half = np.einsum("ty,tx->xy", taps[:, 0, radius_y : 2 * radius_y + 1], taps[:, 1, : 2 * radius_x + 1])
+    half[:, 0] /= 2  # The middle row is its own mirror image.
+    return np.ascontiguousarray(np.stack([half.real, half.imag], axis=-1))
 
 
 @inline
@@ -166,32 +166,51 @@ def _filter(
 
 
 @jit
-def _filter_whole(work: tuple, holes: bool, y: int, count: int, whole: np.ndarray) -> None:
-    """As :func:`_filter` for all terms at once. The real part stands as even-even, the other as even-odd."""
-    tile, _, products = work
+def _filter_whole(
+    tile: np.ndarray, holes: bool, y: int, count: int, whole: np.ndarray, products: np.ndarray
+) -> None:
+    """As :func:`_filter` for all terms at once, and for four rows from ``y``, each with its own ``products``.
+
+    The real part stands as even-even, the other as even-odd. Loads cost more than the arithmetic, so the four
+    rows hand theirs on to each other as they go down a column of the kernel.
+    """
     radius, lanes, stride = (tile.shape[1] - TILE_HEIGHT) // 2, line_lanes(tile), tile.shape[2]
     for layer in range(1 + holes):
-        for x in range(0, count, 2 * lanes):
+        for x in range(0, count, lanes):
             centre = (layer * tile.shape[1] + y + radius) * stride + radius + x
-            real = imaginary = next_real = next_imaginary = splat(0.0, lanes)
-            for row in range(len(whole)):
-                taps, first = whole[row], row * stride - whole.shape[1] // 2
-                for tap in range(len(taps)):
-                    ahead, behind = centre + first + tap, centre - first - tap
-                    after, before = load(tile, ahead, lanes), load(tile, behind, lanes)
-                    real = fma(after + before, taps[tap, 0], real)
-                    imaginary = fma(after - before, taps[tap, 1], imaginary)
-                    after, before = load(tile, ahead + lanes, lanes), load(tile, behind + lanes, lanes)
-                    next_real = fma(after + before, taps[tap, 0], next_real)
-                    next_imaginary = fma(after - before, taps[tap, 1], next_imaginary)
-            at = 4 * layer * TILE_WIDTH + x
-            store(products, at, real)
-            store(products, at + lanes, next_real)
-            store(products, at + TILE_WIDTH, imaginary)
-            store(products, at + TILE_WIDTH + lanes, next_imaginary)
-        products[layer, 2:, :count] = 0
-    if holes:
-        _fill_holes(tile, y, count, products)
+            zero = splat(0.0, lanes)
+            sums0 = sums1 = sums2 = sums3 = (zero, zero)
+            for column in range(len(whole)):
+                across = column - len(whole) // 2
+                ahead, behind = centre + across, centre - across
+                after0, before1 = load(tile, ahead, lanes), load(tile, behind + stride, lanes)
+                after1, before2 = load(tile, ahead + stride, lanes), load(tile, behind + 2 * stride, lanes)
+                after2, before3 = (
+                    load(tile, ahead + 2 * stride, lanes),
+                    load(tile, behind + 3 * stride, lanes),
+                )
+                for row in range(whole.shape[1]):
+                    after3 = load(tile, ahead + (row + 3) * stride, lanes)
+                    before0 = load(tile, behind - row * stride, lanes)
+                    tap = whole[column, row, 0], whole[column, row, 1]
+                    sums0 = _add_mirrored(sums0, after0, before0, tap)
+                    sums1 = _add_mirrored(sums1, after1, before1, tap)
+                    sums2 = _add_mirrored(sums2, after2, before2, tap)
+                    sums3 = _add_mirrored(sums3, after3, before3, tap)
+                    after0, after1, after2 = after1, after2, after3
+                    before1, before2, before3 = before0, before1, before2
+            for row, sums in enumerate((sums0, sums1, sums2, sums3)):
+                at = (2 * row + layer) * 4 * TILE_WIDTH + x
+                store(products, at, sums[0])
+                store(products, at + TILE_WIDTH, sums[1])
+    for row in range(4 if holes else 0):
+        _fill_holes(tile, y + row, count, products[row])
+
+
+@inline
+def _add_mirrored(sums: tuple, after: Vector, before: Vector, tap: tuple) -> tuple:
+    """Add a complex tap, and its conjugate at the opposite offset, to a real and an imaginary sum."""
+    return fma(after + before, tap[0], sums[0]), fma(after - before, tap[1], sums[1])
 
 
 @inline
@@ -267,7 +286,7 @@ def _response(
     height, width = image.shape
     span = len(rows) - height
     work = _workspace(taps, span // 2)
-    sums = work[2][0]
+    of_four_rows = np.zeros((4, *work[2].shape))
     real, imaginary = np.zeros(TILE_WIDTH), np.zeros(TILE_WIDTH)
     for top in range(start, stop, TILE_HEIGHT):
         n_rows = min(TILE_HEIGHT, stop - top)
@@ -279,9 +298,12 @@ def _response(
             for y in range(n_rows):
                 for term in range(1 if len(whole) else len(taps)):
                     if len(whole):
-                        _filter_whole(work, holes, y, count, whole)
+                        if y % 4 == 0:
+                            _filter_whole(work[0], holes, y, count, whole, of_four_rows)
+                        sums = of_four_rows[y % 4, 0]
                     else:
                         _filter(work, holes, y, count, taps, radii, term)
+                        sums = work[2][0]
                     for x in range(count):  # The passes correlate, and a convolution flips the odd taps.
                         real[x] += sums[0, x] - sums[3, x]
                         imaginary[x] -= sums[1, x] + sums[2, x]
