@@ -5,22 +5,26 @@ import numpy as np
 from gpuseg.backends.jit import jit
 
 _MOST_MOVES = 10
+_VECTOR = 64  # Rows of a multiple of this length leave no slow remainder to a vector loop.
 
 
 @jit
 def count_agreements(signatures: np.ndarray, votes: np.ndarray) -> np.ndarray:
     """(n, n) float32: the uint16 ``votes`` of the members that give two of the (N, n) signatures one label."""
     n_members, n_nodes = signatures.shape
+    width = -(-n_nodes // _VECTOR) * _VECTOR
+    padded = np.zeros((n_members, width), signatures.dtype)
+    for member in range(n_members):
+        for a in range(n_nodes):
+            padded[member, a] = signatures[member, a]
     agreements = np.empty((n_nodes, n_nodes), np.float32)
-    row = np.empty(n_nodes, np.int32)
+    row = np.empty(width, np.uint16)
     for a in range(n_nodes):
         row[:] = 0
         for member in range(n_members):
-            labels = signatures[member]
-            own = labels[a]
-            vote = np.int32(votes[member])
-            for b in range(n_nodes):
-                row[b] += vote if labels[b] == own else np.int32(0)
+            own, vote = padded[member, a], votes[member]
+            for b in range(width):
+                row[b] = np.uint16(row[b] + (vote if padded[member, b] == own else np.uint16(0)))
         for b in range(n_nodes):
             agreements[a, b] = row[b]
     return agreements

@@ -32,17 +32,26 @@ def choose_seeds(backend: Backend, atoms: Atoms, wanted: np.ndarray) -> Seeds:
     sizes = np.zeros((len(wanted), min(wanted.max(), len(keys))), np.int64)
     first_atoms = np.zeros_like(sizes)
     for i, (start, stop) in enumerate(pairwise(atoms.starts.tolist())):
-        cells, cell_firsts, cell_sizes = gather_cells(keys[start:stop], atom_sizes[start:stop])
-        chosen = largest(cell_sizes, wanted[i])
-        seed_of_cell = np.full(len(cell_sizes), -1, np.int32)
-        seed_of_cell[chosen] = np.arange(len(chosen))
-        of_atom[start:stop] = seed_of_cell.take(cells)
-        first_atoms[i, : len(chosen)] = start + cell_firsts[chosen]
-        sizes[i, : len(chosen)] = cell_sizes[chosen]
+        of_atom[start:stop], firsts, own_sizes = seeds_among(
+            keys[start:stop], atom_sizes[start:stop], wanted[i]
+        )
+        first_atoms[i, : len(firsts)] = start + firsts
+        sizes[i, : len(firsts)] = own_sizes
     counts = np.count_nonzero(sizes, axis=1)
     in_use = slice(counts.max())
     signatures = backend.to_host(atoms.signatures[:, backend.to_device(first_atoms[:, in_use])])
     return Seeds(of_atom, counts, sizes[:, in_use], signatures.swapaxes(0, 1))
+
+
+def seeds_among(
+    keys: np.ndarray, sizes: np.ndarray, wanted: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For one image's atoms: the seed of each, or -1, and each seed's first atom and size."""
+    cells, firsts, totals = gather_cells(keys, sizes)
+    chosen = largest(totals, wanted)
+    seed_of_cell = np.full(len(totals), -1, np.int32)
+    seed_of_cell[chosen] = np.arange(len(chosen))
+    return seed_of_cell.take(cells), firsts[chosen], totals[chosen]
 
 
 def group_seeds(seeds: Seeds, votes: np.ndarray, ladder: np.ndarray, settle: bool = False) -> np.ndarray:

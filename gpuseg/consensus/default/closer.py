@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuseg.backends import Array, Backend
+from gpuseg.backends.jit import jit
 from gpuseg.backends.primitives.regions import borders, measure
 from gpuseg.consensus.default.dendrogram import Dendrogram, Joins, joins_in_order
 from gpuseg.consensus.default.figures import Figures, Objects, find_objects
-from gpuseg.consensus.default.ground import find_ground, sample_places
+from gpuseg.consensus.default.ground import find_ground, may_be_plain, sample_places
 from gpuseg.consensus.resample import downsample
 from gpuseg.consensus.result import Segmentation
 from gpuseg.ops.gaussian import smooth
@@ -31,25 +32,32 @@ def look_closer(
     ``levels`` are the (b, *grid, C) stacks of their images, and ``small`` the same as planes of the working size.
     A thousand pixels of each image decide whether all are looked at, so most photographs cost next to nothing.
     """
-    pixels = backend.download_all(*(_sampled(backend, stack) for stack in levels))
-    samples = [own for stack in pixels for own in stack]
+    samples = backend.download_all(*(_sampled(backend, stack) for stack in levels))
     labels = [result.labels.take(_places(backend, result.labels)) for result in results]
     if backend.results_on_gpu:
         labels = backend.download_all(*labels)
-    images = [
-        (stack, planes, i) for stack, planes in zip(levels, small, strict=True) for i in range(len(stack))
-    ]
-
     final = list(results)
-    for place, (stack, planes, i) in enumerate(images):
-        explained = _explained(samples[place], labels[place])
-        roughest = _ROUGHEST * (1 - explained)
-        if explained < _LITTLE and (
-            _shows_objects(samples[place], roughest)
-            or (explained < _NOTHING and _has_a_peak(backend, planes[i], roughest))
-        ):
-            final[place] = _objects_instead(backend, results[place], stack[i], roughest) or results[place]
+    start = 0
+    for stack, planes, sample in zip(levels, small, samples, strict=True):
+        explained, shows_objects = judge_samples(sample, np.stack(labels[start : start + len(stack)]))
+        for i in np.flatnonzero(shows_objects | (explained < _NOTHING)).tolist():
+            roughest = _ROUGHEST * (1 - explained[i])
+            if shows_objects[i] or _has_a_peak(backend, planes[i], roughest):
+                parts = results[start + i]
+                final[start + i] = _objects_instead(backend, parts, stack[i], roughest) or parts
+        start += len(stack)
     return final
+
+
+def judge_samples(samples: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For (B, *blocks, per_block, C) pixels: the variance that their labels explain, and whether they show objects."""
+    planes = np.moveaxis(samples, -1, 1).astype(np.float32, order="C")
+    explained = _explained(planes.reshape(*planes.shape[:2], -1), labels.reshape(len(labels), -1))
+    roughest = _ROUGHEST * (1 - explained)
+    shows_objects = (explained < _LITTLE) & may_be_plain(planes, roughest)
+    for i in np.flatnonzero(shows_objects):
+        shows_objects[i] = _shows_objects(samples[i], roughest[i])
+    return explained, shows_objects
 
 
 def _sampled(backend: Backend, images: Array) -> Array:
@@ -63,17 +71,28 @@ def _places(backend: Backend, labels: Array) -> Array:
     return backend.to_device(places) if backend.results_on_gpu else places
 
 
-def _explained(sample: np.ndarray, labels: np.ndarray) -> float:
-    """The share of the sample's variance that lies between its regions."""
-    labels = labels.ravel()
-    values = sample.reshape(len(labels), -1)[labels > 0].astype(float)
-    labels = labels[labels > 0]
-    if len(labels) == 0:
-        return 1
-    values -= values.mean(axis=0)
-    counts = np.maximum(np.bincount(labels), 1)
-    between = sum((np.bincount(labels, channel) ** 2 / counts).sum() for channel in values.T)
-    return between / max(np.square(values).sum(), 1e-30)
+@jit
+def _explained(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The share of the variance of each image's (C, n) values that lies between their regions; 1 without data."""
+    shares = np.ones(len(values))
+    for i in range(len(values)):
+        counts = np.zeros(labels[i].max() + 1)
+        for label in labels[i]:
+            counts[label] += label > 0
+        between = squares = of_means = 0.0
+        for channel in values[i]:
+            sums = np.zeros(len(counts))
+            for p in range(len(channel)):
+                if labels[i, p] > 0:
+                    sums[np.uint32(labels[i, p])] += channel[p]
+                    squares += np.float64(channel[p]) ** 2
+            of_means += sums.sum() ** 2 / counts.sum()
+            for label in range(len(counts)):
+                between += sums[label] ** 2 / max(counts[label], 1)
+        if counts.sum():
+            total = squares - of_means
+            shares[i] = (between - of_means) / total if total > 1e-12 * squares else 0
+    return shares
 
 
 def _shows_objects(sample: np.ndarray, roughest: float) -> bool:

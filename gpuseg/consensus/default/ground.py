@@ -53,6 +53,19 @@ def sample_places(shape: Shape, n_blocks: int, per_block: int) -> np.ndarray:
     return np.ravel_multi_index([(at * length / n).astype(int) for at, length, n in steps], shape, "clip")
 
 
+def may_be_plain(samples: np.ndarray, roughest: np.ndarray) -> np.ndarray:
+    """A quick test of (B, C, *blocks, per_block) float32 samples, which most photographs fail and plain grounds pass."""
+    ranked = np.sort(samples)
+    medians = ranked[..., ranked.shape[-1] // 2]
+    bends = abs(np.diff(medians, 2)).max(axis=1).reshape(len(samples), -1)
+    if bends.size == 0:
+        return np.ones(len(samples), bool)
+    peaks = (
+        np.maximum(ranked[..., -1] - medians, medians - ranked[..., 0]).reshape(len(samples), -1).max(axis=1)
+    )
+    return ~(np.sort(bends)[:, bends.shape[1] // 2] > roughest * peaks)  # With no data, it is left open.
+
+
 def find_ground(sample: np.ndarray) -> Ground | None:
     """From the (*blocks, per_block, C) pixels at ``sample_places``; None if they have no data."""
     sample = sample.astype(np.float32)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends.jit import jit
+from gpuseg.consensus.cells import largest
+
+_NOWHERE = 2**32 - 1
 
 
 class Pieces(NamedTuple):
@@ -33,23 +36,29 @@ class Leaves(NamedTuple):
 
 def find_leaves(pieces: Pieces, n_kept: int) -> Leaves:
     """The ``n_kept`` largest pieces absorb the others."""
-    graph = pieces.indptr, pieces.columns, pieces.lengths, pieces.first
-    homes = _absorb_fragments(*graph, np.argsort(-pieces.sizes, kind="stable"), n_kept)
+    # Unsigned indices spare Numba its test for negative ones.
+    edges = slice(pieces.indptr[0], pieces.indptr[-1])
+    indptr = (pieces.indptr - edges.start).view(np.uint32)
+    columns = (pieces.columns[edges] - pieces.first).view(np.uint32)
+    graph = indptr, columns, pieces.lengths[edges]
+    homes = _absorb_fragments(*graph, largest(pieces.sizes, n_kept), n_kept)
+    if len(homes) and homes.max() == _NOWHERE:
+        homes = _absorb_fragments(*graph, largest(pieces.sizes, len(homes)), n_kept)
     return Leaves(*_contract(*graph, pieces.sizes, homes))
 
 
 @jit
 def _absorb_fragments(
-    indptr: np.ndarray, columns: np.ndarray, lengths: np.ndarray, first: int, by_size: np.ndarray, n_kept: int
+    indptr: np.ndarray, columns: np.ndarray, lengths: np.ndarray, by_size: np.ndarray, n_kept: int
 ) -> np.ndarray:
     """For each piece, the piece that it becomes part of.
 
-    The ``n_kept`` largest stay, and so does the largest of an island that has none of them. The others go, in
-    rounds from those outwards, to the settled neighbour with the longest border.
+    The ``n_kept`` largest stay, and so does the largest of an island that has none of them, if ``by_size`` lists
+    it. The others go, in rounds from those outwards, to the settled neighbour with the longest border.
     """
-    homes = np.full(len(by_size), -1)
-    rounds = np.full(len(by_size), -1)
-    queue = np.empty(len(by_size), np.int64)
+    homes = np.full(len(indptr) - 1, _NOWHERE, np.uint32)
+    rounds = np.full(len(homes), -1, np.int32)
+    queue = np.empty(len(homes), np.uint32)
     n_queued = n_done = 0
     for rank in range(len(by_size)):
         if rounds[by_size[rank]] < 0:
@@ -62,7 +71,7 @@ def _absorb_fragments(
             homes[piece] = piece
             longest = 0
             for j in range(indptr[piece], indptr[piece + 1]):
-                other = columns[j] - first
+                other = columns[j]
                 if rounds[other] < 0:
                     rounds[other] = rounds[piece] + 1
                     queue[n_queued] = other
@@ -78,7 +87,6 @@ def _contract(
     indptr: np.ndarray,
     columns: np.ndarray,
     lengths: np.ndarray,
-    first: int,
     sizes: np.ndarray,
     homes: np.ndarray,
 ) -> tuple:
@@ -87,7 +95,9 @@ def _contract(
     has_neighbour = np.zeros(n_pieces, np.bool_)
     for piece in range(n_pieces):
         for j in range(indptr[piece], indptr[piece + 1]):
-            has_neighbour[homes[piece]] |= homes[columns[j] - first] != homes[piece]
+            if has_neighbour[homes[piece]]:
+                break
+            has_neighbour[homes[piece]] = homes[columns[j]] != homes[piece]
 
     leaves = np.zeros(n_pieces, np.int32)
     nodes = np.full(n_pieces, -1)
@@ -112,6 +122,6 @@ def _contract(
         if a >= 0:
             areas[a] += sizes[piece]
             for j in range(indptr[piece], indptr[piece + 1]):
-                b = nodes[columns[j] - first]
-                borders[a, b] += lengths[j] * (a < b)
+                b = nodes[columns[j]]
+                borders[np.uint64(a), np.uint64(b)] += lengths[j] * (a < b)
     return leaves, n_leaves, cores[:n_nodes], areas, borders

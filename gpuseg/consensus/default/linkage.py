@@ -52,7 +52,7 @@ def link_neighbours(
             across[e] = lengths[e] * step
 
     def price(e: int) -> float:
-        a, b = ends[e, 0], ends[e, 1]
+        a, b = ends[np.uint64(e), 0], ends[np.uint64(e), 1]
         log_size = np.log(areas[a] * areas[b] / (areas[a] + areas[b]) / neutral_size)
         cost = apart[a, b] / n_members + SIZE_WEIGHT * log_size
         if len(products):
@@ -68,7 +68,7 @@ def link_neighbours(
 
     joins = np.empty((n_nodes, 2), np.int32)
     costs = np.empty(n_nodes)
-    left = np.arange(n_nodes)
+    left = np.arange(n_nodes).astype(np.uint32)
     n_joins = 0
     while prices[tree[1]] < np.inf:
         a, b = ends[tree[1], 0], ends[tree[1], 1]
@@ -99,18 +99,20 @@ def _list_edges(borders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The ends and the length of each border. Its number takes its place in ``borders``, and -1 that of none."""
     n_nodes = len(borders)
     n_edges = 0
-    for length in borders.reshape(-1):
-        n_edges += length > 0
+    for a in range(n_nodes):
+        for b in range(n_nodes):
+            n_edges += borders[a, b] > 0
     ends = np.empty((n_edges, 2), np.uint32)
     lengths = np.empty(n_edges)
     e = 0
     for a in range(n_nodes):
-        for b in range(a + 1, n_nodes):
-            if borders[a, b]:
-                ends[e, 0], ends[e, 1] = a, b
-                lengths[e] = borders[a, b]
+        later = borders[a, a + 1 :]
+        for step in range(len(later)):
+            if later[step]:
+                ends[e, 0], ends[e, 1] = a, a + 1 + step
+                lengths[e] = later[step]
                 e += 1
-    borders[:] = -1
+    borders.reshape(-1)[:] = -1
     for e in range(n_edges):
         borders[ends[e, 0], ends[e, 1]] = borders[ends[e, 1], ends[e, 0]] = e
     return ends, lengths
@@ -162,7 +164,7 @@ def _pool(
     for c in range(len(own)):
         own[c] += share * (given[c] - own[c])
     for c in others:
-        apart[np.uint64(c), a] = own[np.uint64(c)]
+        apart[c, a] = own[c]
     if len(products):
         square = products[a, a] + 2 * products[a, b] + products[b, b]
         for c in others:

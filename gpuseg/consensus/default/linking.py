@@ -69,7 +69,10 @@ def link_pieces(
     leaves = find_leaves(pieces, SEEDS)
     seeds = seeds[leaves.cores]
     n_members = len(evidence.signatures)
-    apart = count_agreements(evidence.signatures.take(seeds, axis=1), np.ones(n_members, np.uint16))
+    signatures = evidence.signatures.take(seeds, axis=1).astype(
+        np.uint16
+    )  # A member has fewer regions than that.
+    apart = count_agreements(signatures, np.ones(n_members, np.uint16))
     np.subtract(n_members, apart, out=apart)
     products = NO_FEATURES
     if evidence.products is not None:
