@@ -54,7 +54,7 @@ def sample_places(shape: Shape, n_blocks: int, per_block: int) -> np.ndarray:
 
 
 def may_be_plain(samples: np.ndarray, roughest: np.ndarray) -> np.ndarray:
-    """A quick test of (B, C, *blocks, per_block) float32 samples, which most photographs fail and plain grounds pass."""
+    """A quick test of (B, C, *blocks, per_block) float32 samples: most photographs fail, plain grounds pass."""
     ranked = np.sort(samples)
     medians = ranked[..., ranked.shape[-1] // 2]
     bends = abs(np.diff(medians, 2)).max(axis=1).reshape(len(samples), -1)
