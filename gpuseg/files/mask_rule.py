@@ -95,7 +95,7 @@ class ClassRule:
     def _classes_of(self, file: Contents, strict: bool = True) -> dict[int, int]:
         coding = file.coding
         if coding.kind == "names" and self._numbers:
-            return {value: self._numbers[name] for value, name in coding.names.items()}
+            return {0: 0} | {value: self._numbers[name] for value, name in coding.names.items()}
         if self._by_index and coding.kind == "indices":
             return {value: value for value in file.values}
         if file.is_painted or (self.by_colour and coding.palette and not coding.as_written):

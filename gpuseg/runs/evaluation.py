@@ -1,5 +1,6 @@
 """Scoring a folder of predictions against a folder of truth."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 
 from gpuseg import metrics
 from gpuseg.backends import Backend, Device, resolve
-from gpuseg.files.errors import PathLike
+from gpuseg.files.errors import MAX_PIXELS, PathLike
 from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.label_source import LabelSource, look_up
 from gpuseg.files.labels import open_stored
@@ -83,6 +84,7 @@ def evaluate(
             rows += outcome
         else:
             notes.append(f"{pair.mask_path}: no pixel is labelled, so there is nothing to score")
+    notes += sorted(scorer.notes)
     _check_scales(rows)
     with_classes = _share_classes(rows, masks.legend, notes)
     if not (masks.is_settled or objects or sign):
@@ -112,6 +114,7 @@ class _Scorer:
         by_class: bool,
         skips_empty: bool,
     ) -> None:
+        self.notes: list[str] = []
         self._masks = masks
         self._backend = backend
         self._reading = reading
@@ -130,7 +133,7 @@ class _Scorer:
     def _rows(self, pair: Pair, prediction: LabelSource, truth: LabelSource) -> Iterator[Row]:
         objects = self._masks.objects
         prediction = as_ids(prediction) if objects else prediction
-        ndim = self._ndim or prediction.coding.ndim or (3 if objects and "Z" in pair.grid.axes else 2)
+        ndim = self._ndim or self._ndim_of(pair, prediction)
         by_class = self._by_class and not any(
             one.coding.regions or one.coding.objects for one in (prediction, truth)
         )
@@ -159,6 +162,16 @@ class _Scorer:
                 row.similarity = similarity(said, truths[0], self._masks.legend, self._backend)
                 row.empty_planes = EmptyPlanes.of(said, truths[0])
             yield row
+
+    def _ndim_of(self, pair: Pair, prediction: LabelSource) -> int:
+        """As the prediction was made. Another program's objects in a Z stack are taken to be solid."""
+        ndim = prediction.coding.ndim or (3 if self._masks.objects and "Z" in pair.grid.axes else 2)
+        if ndim == 3 and math.prod(pair.grid.shape[-3:]) > MAX_PIXELS and not self._masks.objects:
+            self.notes.append(
+                f"{pair.image} is scored plane by plane, since it has over {MAX_PIXELS:,} voxels"
+            )
+            return 2
+        return ndim
 
 
 @contextmanager

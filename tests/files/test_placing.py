@@ -94,7 +94,8 @@ def test_features_are_drawn_with_their_numbers_and_names(tmp_path, grid, monkeyp
 
 def test_ignore_takes_a_name_and_none_makes_a_class_of_the_rest(tmp_path, grid):
     paths = [geojson_file(tmp_path / "a.geojson", FEATURES, UTM)]
-    _, (classes,) = read_all(paths, ["pond", "none"], grid=grid, field="label")
+    masks, (classes,) = read_all(paths, ["pond", "none"], grid=grid, field="label")
+    assert masks.legend.classes == (0, 3)
     np.testing.assert_array_equal(classes, np.select([DRAWN == 7, DRAWN == 3], [-1, 3], 0))
 
 
