@@ -109,6 +109,7 @@ def _fit_classes(examples: "Examples", options: argparse.Namespace, backend: "Ba
     model = PixelClassifier(
         ignore=examples.ignore,
         ndim=options.ndim,
+        normalize=options.normalize,
         preset=options.preset,
         tune=options.tune,
         random_state=options.seed,
@@ -118,7 +119,9 @@ def _fit_classes(examples: "Examples", options: argparse.Namespace, backend: "Ba
     model.fit(
         examples.images,
         examples.masks,
+        empty=options.empty,
         spacing=options.spacing,
+        unit=examples.unit,
         bands=examples.bands,
         colours=legend.colours,
         class_names=legend.names,

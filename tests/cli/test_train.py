@@ -74,6 +74,20 @@ def test_a_z_stack_is_learnt_by_planes_or_as_a_volume(command):
     assert (model.ndim, model.spacing_, model.bands_) == (3, (3, 1, 1), (1,))
 
 
+def test_scribbles_on_white_and_masks_without_labels_need_their_options(tmp_path, command):
+    for seed in range(3):
+        image, classes = scene(seed)
+        grey_file(tmp_path / f"i/{seed}.png", image)
+        strokes = np.where(np.arange(40)[:, None] % 7 == seed, np.array([0xFF0000, 0xFF])[classes], 0xFFFFFF)
+        rgb_file(tmp_path / f"strokes/{seed}.png", strokes)
+        grey_file(tmp_path / f"dense/{seed}.png", classes * (seed == 0))
+    assert "--ignore" in command("train i strokes -o m.gpuseg", status=2)
+    assert "--empty" in command("train i dense -o m.gpuseg", status=2)
+    assert "useful features" in command("train i dense -o m.gpuseg --empty unlabelled --normalize image")
+    model = gpuseg.PixelClassifier.load("m.gpuseg", device="cpu")
+    assert model.normalize_ == "image" and np.mean(model.predict(image) == classes) > 0.95
+
+
 def test_masks_that_number_objects_need_the_option(tmp_path, command):
     ids = np.kron(np.arange(1, 26).reshape(5, 5), np.hypot(*np.mgrid[-7:8, -7:8]) < 5)
     image = np.random.default_rng(0).integers(30, 70, ids.shape) + 120 * (ids > 0)
