@@ -75,12 +75,12 @@ def test_a_z_stack_is_learnt_by_planes_or_as_a_volume(command):
 
 
 def test_scribbles_on_white_and_masks_without_labels_need_their_options(tmp_path, command):
-    for seed in range(3):
+    for seed in range(6):
         image, classes = scene(seed)
         grey_file(tmp_path / f"i/{seed}.png", image)
         strokes = np.where(np.arange(40)[:, None] % 7 == seed, np.array([0xFF0000, 0xFF])[classes], 0xFFFFFF)
         rgb_file(tmp_path / f"strokes/{seed}.png", strokes)
-        grey_file(tmp_path / f"dense/{seed}.png", classes * (seed == 0))
+        grey_file(tmp_path / f"dense/{seed}.png", classes * (seed % 2))
     assert "--ignore" in command("train i strokes -o m.gpuseg", status=2)
     assert "--empty" in command("train i dense -o m.gpuseg", status=2)
     assert "useful features" in command("train i dense -o m.gpuseg --empty unlabelled --normalize image")
