@@ -4,7 +4,8 @@ import math
 import os
 import threading
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -120,8 +121,8 @@ class GdalSamples(Samples):
         return np.broadcast_to(~valid.all(axis=0), box.shape)
 
 
-def placed_geotiff(place: Georeference) -> bytes:
-    """A GeoTIFF of one pixel, whose tags state a place as GDAL does."""
+def placed_geotiff(place: Georeference) -> tuple[bytes, bool]:
+    """A GeoTIFF of one pixel, whose tags state a place as GDAL does, and whether they can hold its CRS."""
     options: dict[str, Any] = {"crs": place.crs, "rpcs": place.rpcs and RPC(**place.rpcs)}
     if place.transform:
         options["transform"] = rasterio.Affine(*place.transform)
@@ -130,17 +131,21 @@ def placed_geotiff(place: Georeference) -> bytes:
             "gcps": [GroundControlPoint(*point) for point in place.gcps],
             "crs": place.crs or rasterio.CRS(),
         }
-    with (
-        _QUIET,
-        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-        rasterio.MemoryFile() as file,
-    ):
+    with _quietly(), rasterio.Env(GDAL_PAM_ENABLED=False), rasterio.MemoryFile() as file:
         file.open(driver="GTiff", width=1, height=1, count=1, dtype="uint8", **options).close()
-        return file.read()
+        with file.open() as written:
+            holds_crs = place.crs is None or bool(written.crs or written.gcps[1])
+        return file.read(), holds_crs
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with _QUIET, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        yield
 
 
 def _open(path: str, driver: str | None, **options: Any) -> Any:
-    with _QUIET, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+    with _quietly():
         return rasterio.open(Path(path).absolute(), driver=driver, **options)
 
 
@@ -162,7 +167,7 @@ def _georeference(dataset: Any) -> Georeference | None:
     points, their_crs = dataset.gcps
     crs = dataset.crs or their_crs
     place = Georeference(
-        crs.to_wkt(version="WKT2_2019") if crs else None,
+        crs.to_wkt() if crs else None,
         None if dataset.transform.is_identity else tuple(dataset.transform)[:6],
         tuple((point.row, point.col, point.x, point.y, point.z or 0.0) for point in points),
         dataset.rpcs.to_dict() if dataset.rpcs else None,

@@ -1,20 +1,20 @@
 """MRC, the volumes of electron tomography. The rows and columns are the stored ones, as mrcfile gives them."""
 
 import math
-import warnings
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from gpuseg.core.box import Box
 from gpuseg.files.embedding import sealed
-from gpuseg.files.errors import Refusal, bio_library
+from gpuseg.files.errors import Refusal, bio_library, check_length
 from gpuseg.files.samples import Request, Samples
-from gpuseg.files.sinks import Meaning, SpooledSink, Target, checksum_of, checksum_of_next
-from gpuseg.files.stored import StoredArray
+from gpuseg.files.sinks import Meaning, SpooledSink, Target, checksum_of
+from gpuseg.files.stored import StoredArray, next_blocks
 
 _HEADER_BYTES = 1024
 _RECORD_BYTES = 80
+_MACHINE_STAMP = 212
 _GEOMETRY = (
     "mx",
     "my",
@@ -37,11 +37,11 @@ class MrcSamples(Samples):
     def __init__(self, request: Request, file: BinaryIO) -> None:
         request.only_image()
         utils = bio_library("mrcfile.utils")
-        header, _ = _read_header(request.path)
+        header = _read_header(file)
         shape = utils.data_shape_from_header(header)
         dtype = utils.data_dtype_from_header(header)
         # IMOD says in a flag of its own whether bytes are signed.
-        start = file.read(160)
+        start = header.tobytes()
         if dtype == np.int8 and start[152:156] == _IMOD_STAMP and not start[156] & 1:
             dtype = np.dtype(np.uint8)
         super().__init__(request, shape, "TZYX"[-len(shape) :], dtype)
@@ -59,14 +59,13 @@ class MrcSamples(Samples):
         return self._array[key]
 
 
-def _read_header(path: str) -> tuple[Any, Any]:
-    """The header and the extended header. Microscopes often leave out the signature, which mrcfile warns of."""
-    mrcfile = bio_library("mrcfile")
-    with (
-        warnings.catch_warnings(action="ignore"),
-        mrcfile.open(path, permissive=True, header_only=True) as file,
-    ):
-        return file.header, file.extended_header
+def _read_header(file: BinaryIO) -> Any:
+    """Microscopes often leave out the signature and the byte order, which ``mrcfile.open`` warns of."""
+    dtype = bio_library("mrcfile.dtypes").HEADER_DTYPE
+    data = file.read(_HEADER_BYTES)
+    check_length(len(data), _HEADER_BYTES)
+    order = ">" if data[_MACHINE_STAMP] == 0x11 else "<"
+    return np.frombuffer(data, dtype.newbyteorder(order)).view(np.recarray).reshape(())
 
 
 class MrcSink(SpooledSink):
@@ -110,14 +109,15 @@ class MrcSink(SpooledSink):
 
 
 def note_text(path: str) -> bytes:
-    return _read_header(path)[1].tobytes()
+    with open(path, "rb") as file:
+        return file.read(max(0, int(_read_header(file).nsymbt)))
 
 
 def checksum(path: str) -> int:
     """Of the voxels, since a program that corrects them keeps the note."""
-    header, _ = _read_header(path)
     utils = bio_library("mrcfile.utils")
     with open(path, "rb") as file:
+        header = _read_header(file)
         file.seek(_HEADER_BYTES + int(header.nsymbt))
         n_voxels = math.prod(utils.data_shape_from_header(header))
-        return checksum_of_next(file, n_voxels * utils.data_dtype_from_header(header).itemsize)
+        return checksum_of(next_blocks(file, n_voxels * utils.data_dtype_from_header(header).itemsize))

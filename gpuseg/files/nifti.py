@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -11,11 +12,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gpuseg.core.box import Box
+from gpuseg.files.chunks import CACHE_BYTES
 from gpuseg.files.embedding import sealed
-from gpuseg.files.errors import Refusal, bio_library, check_decoding
+from gpuseg.files.errors import Refusal, bio_library
 from gpuseg.files.samples import Request, Samples
-from gpuseg.files.sinks import Meaning, SpooledSink, Target, checksum_of, checksum_of_next
-from gpuseg.files.stored import StoredArray
+from gpuseg.files.sinks import Meaning, SpooledSink, Target, checksum_of
+from gpuseg.files.stored import StoredArray, next_blocks
 
 _AXES = "XYZTC"
 _UNITS = {1: "m", 2: "mm", 3: "µm"}  # By the low bits of xyzt_units.
@@ -25,7 +27,6 @@ _GEOMETRY = (
 )
 _COMMENT = 6  # The code of an extension that holds text.
 _LONGEST_NIFTI1 = 32767
-_BLOCK_BYTES = 1 << 22
 
 
 class NiftiSamples(Samples):
@@ -42,7 +43,6 @@ class NiftiSamples(Samples):
         self._scaling = None if slope is None or (slope, intercept) == (1, 0) else (slope, intercept)
         dtype = np.result_type(self._stored, np.float32) if self._scaling else self._stored
         super().__init__(request, shape[::-1], axes[::-1], dtype)
-        self.streams = self._stream is file
         unit = _UNITS.get(int(header["xyzt_units"]) & 7)
         self.describe(
             {axis: (float(str(size)), unit) for axis, size in zip("XYZ", header.get_zooms(), strict=False)},
@@ -53,14 +53,17 @@ class NiftiSamples(Samples):
                 "ndim": min(len(shape), 3),
             },
         )
-        self._offset = header.get_data_offset()
+        self._offset = header.get_data_offset() or header.single_vox_offset
         self._lock = threading.Lock()
         self._array: StoredArray | np.ndarray | None = None
-        if self.streams:
+        self._scratch: Any = None
+        if self._stream is file:
             self._array = StoredArray(file, self._offset, self.stored_shape, self._stored, request.threads)
 
     def close(self) -> None:
         self._array = None
+        if self._scratch is not None:
+            self._scratch.close()
 
     def _read(self, key: tuple[slice, ...]) -> np.ndarray:
         with self._lock:
@@ -72,15 +75,19 @@ class NiftiSamples(Samples):
         slope, intercept = self._scaling
         return block * np.float64(slope) + intercept
 
-    def _inflate(self) -> np.ndarray:
-        check_decoding(self.grid.size, self.n_channels * self._stored.itemsize)
-        array = np.empty(self.stored_shape, self._stored)
-        data = array.reshape(-1).view(np.uint8)
+    def _inflate(self) -> StoredArray | np.ndarray:
+        """gzip can only be read from its start, so it is read once: into memory, or to disk if it is large."""
+        n_bytes = math.prod(self.stored_shape) * self._stored.itemsize
         self._stream.seek(self._offset)
-        for start in range(0, len(data), _BLOCK_BYTES):
-            block = data[start : start + _BLOCK_BYTES]
-            if self._stream.readinto(block) < len(block):
-                raise Refusal("the file is truncated")
+        blocks = next_blocks(self._stream, n_bytes)
+        array: StoredArray | np.ndarray
+        if n_bytes > CACHE_BYTES:
+            self._scratch = tempfile.TemporaryFile()  # noqa: SIM115
+            self._scratch.writelines(blocks)
+            self._scratch.flush()
+            array = StoredArray(self._scratch, 0, self.stored_shape, self._stored)
+        else:
+            array = np.frombuffer(bytearray().join(blocks), self._stored).reshape(self.stored_shape)
         self._stream.read(1)  # At its end, gzip checks all that it gave.
         return array
 
@@ -168,4 +175,6 @@ def checksum(path: str) -> int:
         stream = _unzipped(file)
         header = _read_header(stream)
         stream.seek(header.get_data_offset())
-        return checksum_of_next(stream, math.prod(header.get_data_shape()) * header.get_data_dtype().itemsize)
+        return checksum_of(
+            next_blocks(stream, math.prod(header.get_data_shape()) * header.get_data_dtype().itemsize)
+        )

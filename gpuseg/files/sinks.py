@@ -6,7 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -113,15 +113,6 @@ def checksum_of(blocks: Iterator[bytes]) -> int:
     crc = 0
     for block in blocks:
         crc = zlib.crc32(block, crc)
-    return crc
-
-
-def checksum_of_next(file: BinaryIO, n_bytes: int) -> int:
-    """Raises EOFError if the file ends before them."""
-    end = file.tell() + n_bytes
-    crc = checksum_of(file.read(min(left, _SPOOL_BYTES)) for left in range(n_bytes, 0, -_SPOOL_BYTES))
-    if file.tell() < end:
-        raise EOFError
     return crc
 
 

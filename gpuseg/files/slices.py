@@ -18,7 +18,7 @@ from gpuseg.files.finding import is_image_name
 from gpuseg.files.samples import Request, Samples
 from gpuseg.files.stored import StoredArray
 
-_MEANING = ("palette", "model", "alpha", "nodata", "bits")
+_MEANING = ("palette", "model", "alpha", "nodata", "bits", "masked")
 
 
 def natural_key(name: str) -> tuple[list[Any], str]:
@@ -47,6 +47,8 @@ class SliceSamples(Samples):
         super().__init__(request, (len(names), *first.shape, first.n_channels), "ZYXS", first.dtype)
         for name in (*_MEANING, "lossy"):
             setattr(self, name, getattr(first, name))
+        if self.n_channels != first.n_channels:  # The slices were named as channels.
+            self.palette = self.alpha = None
         self.files = tuple(self._paths)
         self.grid = replace(first.grid, shape=self.shape, axes=self.axes)
         self.spacing = None if "Z" in self.axes else first.spacing
@@ -68,6 +70,14 @@ class SliceSamples(Samples):
 
         thread_map(fill, range(len(block)), self._threads)
         return block
+
+    def _no_data(self, box: Box) -> np.ndarray:
+        within = Box(box.start[-2:], box.stop[-2:])
+        masks = []
+        for path in self._paths[box.slices[0]] if box.ndim > 2 else self._paths:
+            with self._open_slice(path) as plane, blaming(path):
+                masks.append(plane._no_data(within))
+        return np.stack(masks) if box.ndim > 2 else np.logical_or.reduce(masks)
 
     def _window(self, index: int, key: tuple[slice, ...]) -> np.ndarray:
         if index in self._offsets:
@@ -96,6 +106,8 @@ class SliceSamples(Samples):
             raise Refusal(
                 f"the slice is {_form(plane)}, but {name} is {_form(first)}; a volume needs slices alike"
             )
+        if plane.grid.georeference != first.grid.georeference:
+            raise Refusal(f"the slice lies in another place than {name}, so the two are not one volume")
         if not all(np.array_equal(getattr(plane, field), getattr(first, field)) for field in _MEANING):
             raise Refusal(
                 f"the slice has another palette, alpha or no-data value than {name}; save them alike"

@@ -5,6 +5,7 @@ import mmap
 import os
 import re
 import threading
+from collections.abc import Iterator
 from typing import BinaryIO, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from gpuseg.files.errors import check_decoding, check_length
 from gpuseg.files.samples import Request, Samples
 
 _THREAD_BYTES = 1 << 22  # Samples that are worth a thread to copy them.
+_BLOCK_BYTES = 1 << 20
 _PNM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)+(\d+)" * 3 + rb"\s")
 _PNM_HEADER_BYTES = 1 << 16
 
@@ -62,6 +64,15 @@ class StoredArray:
 
     def _view(self, buffer: np.ndarray | mmap.mmap, offset: int) -> np.ndarray:
         return np.ndarray(self._shape, self._dtype, buffer, offset, order=self._order)
+
+
+def next_blocks(file: BinaryIO, n_bytes: int) -> Iterator[bytes]:
+    """The next bytes of a file, some at a time. Raises EOFError if it ends before them."""
+    for left in range(n_bytes, 0, -_BLOCK_BYTES):
+        block = file.read(min(left, _BLOCK_BYTES))
+        if len(block) < min(left, _BLOCK_BYTES):
+            raise EOFError("it ends before its pixels do")
+        yield block
 
 
 class NpySamples(Samples):

@@ -1,7 +1,6 @@
 """TIFF in all its kinds, through tifffile: its axes, and what its samples mean."""
 
 import logging
-import os
 import threading
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -18,7 +17,13 @@ from gpuseg.files.samples import Request, Samples
 from gpuseg.files.stored import StoredArray
 from gpuseg.files.tiff_scale import scale_of
 from gpuseg.files.tiff_segments import SegmentReader, row_axis
-from gpuseg.files.tiff_series import check_chain, choose_series
+from gpuseg.files.tiff_series import (
+    check_chain,
+    choose_series,
+    paths_of,
+    with_companion,
+    without_absent_files,
+)
 
 GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
 GDAL_NODATA = 42113
@@ -33,7 +38,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 def open_tiff(request: Request, file: BinaryIO, has_sidecar: bool) -> Samples:
     """A map goes to GDAL, unless it is a stack of pages, of which GDAL would see the first alone."""
-    tiff: Any = tifffile.TiffFile(file)
+    tiff: Any = tifffile.TiffFile(file, is_mmstack=False)  # That would join all positions of a stage.
     check_chain(tiff)
     first = tiff.pages.first
     has_mask = len(tiff.pages) > 1 and tiff.pages.get(1).is_mask
@@ -60,8 +65,9 @@ class TiffSamples(Samples):
     def __init__(
         self, request: Request, file: BinaryIO, tiff: Any, place: Georeference | None = None
     ) -> None:
+        tiff, companions = with_companion(tiff, file)
         ome_xml = tiff.ome_metadata
-        self._tiff = tiff = _without_absent_files(tiff, file)
+        self._tiff = tiff = without_absent_files(tiff, file, request)
         self._threads = request.threads
         chosen = choose_series(tiff, request)
         self._series = [request.level(one.levels) for one in chosen]
@@ -86,9 +92,9 @@ class TiffSamples(Samples):
             chunks=self._stored_chunks(shape),
         )
         self.streams = self._row_axis is not None or series.dataoffset is not None
-        if series.is_multifile:
-            others = {member.parent.filehandle.path for one in self._series for member in one}
-            self.files += tuple(sorted(others - {os.path.realpath(request.path), tiff.filehandle.path}))
+        members = paths_of(self._series) - {tiff.filehandle.path} if tiff.is_ome else ()
+        self._has_members = bool(members)
+        self.files += tuple(sorted({*members, *companions}))
         self._calibrate(chosen[0], ome_xml, orientation, place)
         self._interpret(page)
         self._file = file
@@ -168,7 +174,7 @@ class TiffSamples(Samples):
 
     def _read_series(self, which: int, key: tuple[slice, ...]) -> np.ndarray:
         series = self._series[which]
-        if series.dataoffset is not None and not series.is_multifile:
+        if series.dataoffset is not None and not self._has_members:
             stored = self.dtype.newbyteorder(self._tiff.byteorder)
             with self._lock:
                 return StoredArray(self._file, series.dataoffset, series.shape, stored, self._threads)[key]
@@ -179,18 +185,6 @@ class TiffSamples(Samples):
                 check_decoding(series.size // self.n_channels, self.n_channels * self.dtype.itemsize)
                 self._loaded = {which: series.asarray(maxworkers=self._threads)}
             return self._loaded[which][key]
-
-
-def _without_absent_files(tiff: Any, file: BinaryIO) -> Any:
-    """A file that was taken out of its OME set stands for its own pages. tifffile would fill in zeros."""
-    gaps = [one for one in tiff.series if None in list(one)] if tiff.is_ome else []
-    if not gaps:
-        return tiff
-    if any(page is not None and page.parent is not tiff for one in gaps for page in one):
-        raise Refusal("some files of its OME set are missing or damaged; put them all in one folder")
-    tiff.close()
-    file.seek(0)
-    return tifffile.TiffFile(file, is_ome=False)
 
 
 def _axes(shape: tuple[int, ...], axes: str, request: Request) -> str:

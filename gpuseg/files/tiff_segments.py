@@ -57,13 +57,11 @@ class SegmentReader:
         window = np.empty((len(sheets), *shape[axis:], samples), layout.dtype)
 
         # All sheets of a window should fit, or strips would be decoded again for every window along them.
-        column_bytes = (len(ys) + 1) * deep * tall * wide * pixel_bytes * len(sheets)
-        whole = shape[axis:] == [height, width]
-        budget = (
-            0
-            if whole
-            else min(column_bytes * across, max(column_bytes * len(xs), CACHE_BYTES), 4 * CACHE_BYTES)
-        )
+        segment_bytes = deep * tall * wide * pixel_bytes
+        column_bytes = (len(ys) + 1) * segment_bytes * len(sheets)
+        wanted = max(column_bytes * len(xs), min(column_bytes * across, CACHE_BYTES))
+        is_whole = shape[axis:] == [height, width]
+        budget = 0 if is_whole else min(wanted, max(4 * CACHE_BYTES, 2 * segment_bytes * bands))
 
         def fill(place: tuple[int, int]) -> None:
             at, y = place

@@ -2,8 +2,11 @@
 
 import json
 import math
+import os
 import struct
+from pathlib import Path
 from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -21,11 +24,54 @@ def choose_series(tiff: Any, request: Request) -> list[Any]:
     """The series that is asked for, or else those of one form that are all there is but for previews."""
     every = [one for one in _all_series(tiff) if not one.keyframe.is_mask]
     if request.reading.series is None:
-        largest = max(every, key=lambda one: one.keyframe.size)
-        main = [one for one in every if one is largest or not _is_preview(one, largest)]
+        # Each file of a set describes the scenes of the others too.
+        own = [one for one in every if not tiff.is_ome or path_of(tiff) in paths_of([one])] or every
+        largest = max(own, key=lambda one: one.keyframe.size)
+        main = [one for one in own if one is largest or not _is_preview(one, largest)]
         if all(_form(one) == _form(largest) for one in main):
             return main
     return [every[request.series([one.name for one in every], [f"{one.dtype} {one.shape}" for one in every])]]
+
+
+def paths_of(series: list[Any]) -> set[str]:
+    """The files that hold the pages of some series."""
+    files = {page.parent for one in series for page in one if page is not None}
+    return {path_of(file) for file in files}
+
+
+def path_of(tiff: Any) -> str:
+    return os.path.realpath(tiff.filehandle.path)
+
+
+def with_companion(tiff: Any, file: BinaryIO) -> tuple[Any, list[str]]:
+    """The file with the OME metadata of its set, where another file holds that, and the name of that file."""
+    if "BinaryOnly" not in (tiff.ome_metadata or ""):
+        return tiff, []
+    own = ElementTree.fromstring(tiff.ome_metadata)
+    names = [os.path.basename(link.get("MetadataFile", "")) for link in own.iterfind("{*}BinaryOnly")]
+    path = os.path.join(tiff.filehandle.dirname, *names[:1])
+    if not os.path.isfile(path):
+        return tiff, []
+    is_xml = path.lower().endswith((".ome", ".xml"))
+    shared = ElementTree.fromstring(Path(path).read_bytes() if is_xml else tifffile.tiffcomment(path) or "")
+    shared.set("UUID", own.get("UUID", ""))  # tifffile takes the file of this name for the one it has open.
+    return _reopened(tiff, file, omexml=ElementTree.tostring(shared, "unicode")), [os.path.realpath(path)]
+
+
+def without_absent_files(tiff: Any, file: BinaryIO, request: Request) -> Any:
+    """A file that was taken out of its OME set stands for its own pages. tifffile would fill in zeros."""
+    gaps = [one for one in choose_series(tiff, request) if None in list(one)] if tiff.is_ome else []
+    if not gaps:
+        return tiff
+    if paths_of(gaps) - {path_of(tiff)}:
+        raise Refusal("some files of its OME set are missing or damaged; put them all in one folder")
+    return _reopened(tiff, file, is_ome=False)
+
+
+def _reopened(tiff: Any, file: BinaryIO, **options: Any) -> Any:
+    tiff.close()
+    file.seek(0)
+    return tifffile.TiffFile(file, is_mmstack=False, **options)
 
 
 def check_chain(tiff: Any) -> None:

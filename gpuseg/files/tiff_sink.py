@@ -2,11 +2,14 @@
 
 import io
 from collections.abc import Iterator
+from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
 
+from gpuseg.core.atomic import replacing
 from gpuseg.core.box import Box
 from gpuseg.files.embedding import TIFF_TAG, record_size, sealed
 from gpuseg.files.grid import CENTIMETRE, Georeference, Grid
@@ -19,6 +22,7 @@ _STRIPED_PIXELS = 1 << 26  # A larger plane is tiled. Fiji needs Bio-Formats for
 _CLASSIC_TIFF_BYTES = 2**32 - 2**26
 _IMAGEJ_UNITS = {None: "pixel", "µm": "micron", "Å": "\\u00C5"}
 _LARGEST_RESOLUTION = 2**32 - 1
+_SIDECAR_START = b"<PAMDataset><!-- gpuseg -->"
 
 
 class TiffSink(SpooledSink):
@@ -56,7 +60,10 @@ class TiffSink(SpooledSink):
         if axes.endswith("S"):
             options["planarconfig"] = "contig"
         options |= {"tile": self.chunks[-2:]} if self._tiled else {"rowsperstrip": self.chunks[-2]}
-        tags = [(TIFF_TAG, 2, 0, sealed(meaning.note, "bytes")), *_geotags(grid.georeference)]
+        tags = [
+            (TIFF_TAG, 2, 0, sealed(meaning.note, "bytes")),
+            *_state_place(grid.georeference, self.target.path),
+        ]
         if meaning.nodata is not None:
             tags.append((GDAL_NODATA, 2, 0, str(meaning.nodata)))
         is_big = self._n_bytes(meaning.dtype) + 256 * len(self._places) > _CLASSIC_TIFF_BYTES
@@ -118,13 +125,24 @@ def _calibration(grid: Grid, convention: str, shape: tuple[int, ...], axes: str)
     return options
 
 
-def _geotags(place: Georeference | None) -> list[tuple[int, int, int, Any]]:
-    """The tags in which GDAL states a place. It cannot write the file itself, which needs a tag for the note."""
+def _state_place(place: Georeference | None, path: Path) -> list[tuple[int, int, int, Any]]:
+    """The tags in which GDAL states a place. It cannot write the file itself, which needs a tag for the note.
+
+    A CRS for which GeoTIFF has no keys goes into a sidecar, as GDAL would have it.
+    """
     if place is None:
         return []
     from gpuseg.files.gdal import placed_geotiff
 
-    data = placed_geotiff(place)
+    data, holds_crs = placed_geotiff(place)
+    sidecar = Path(f"{path}.aux.xml")
+    if not holds_crs:
+        with replacing(sidecar) as temporary:
+            temporary.write_bytes(
+                _SIDECAR_START + f"<SRS>{escape(place.crs or '')}</SRS></PAMDataset>".encode()
+            )
+    elif sidecar.exists() and sidecar.read_bytes().startswith(_SIDECAR_START):
+        sidecar.unlink()  # It would put this output where an earlier one was.
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         tags = [tag for tag in tiff.pages.first.tags if tag.code in GEOTAGS]
         # As bytes, since other tags hold offsets into a text that tifffile would strip.

@@ -154,6 +154,11 @@ class ZarrSink(Sink):
         self._array[self._with_channels(chunk.slices, (slice(None),))] = samples.astype(dtype, copy=False)
 
     def finish(self, meaning: Meaning) -> None:
+        # Zarr makes missing folders again, and reads missing chunks as zeros.
+        if not any((self.target.temporary / self._array.path / name).exists() for name in _METADATA_FILES):
+            raise Refusal(
+                "its temporary folder was deleted while it was being written; run the command again"
+            )
         attributes = {
             "gpuseg": json.loads(sealed(meaning.note, "crc32", checksum(str(self.target.temporary))))
         }

@@ -163,6 +163,22 @@ def test_control_points_and_a_camera_model_reach_the_labels(tmp_path):
         assert labels.gcps[1] == source.gcps[1] and labels.rpcs.to_dict() == source.rpcs.to_dict()
 
 
+def test_a_crs_that_geotiff_cannot_name_goes_into_a_sidecar_and_leaves_with_it(tmp_path):
+    place = PLACE | {"crs": "+proj=healpix +R=6371000"}
+    check(write_map(tmp_path / "a.tif", BANDS[:1], place=place), BANDS[:1])
+    check(write_map(tmp_path / "b.tif", BANDS[:1]), BANDS[:1])
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["labels.tif"]
+
+
+def test_maps_are_slices_only_if_they_lie_in_one_place(tmp_path):
+    for day in (1, 2):
+        write_map(tmp_path / f"day{day}.tif", BANDS[day, None], VALID)
+    np.testing.assert_array_equal(read_image(tmp_path), np.where(VALID, BANDS[1:3], np.nan))
+    write_map(tmp_path / "day3.tif", BANDS[:1], VALID, place=PLACE | {"crs": "EPSG:32634"})
+    with pytest.raises(ValueError, match=r"day3\.tif: .*another place"):
+        read_image(tmp_path)
+
+
 def test_the_pages_of_a_placed_stack_are_all_read(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", BANDS, photometric="minisblack", metadata=None)
     (tmp_path / "a.tfw").write_text("2\n0\n0\n-2\n1\n-1\n")

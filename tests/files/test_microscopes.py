@@ -1,5 +1,6 @@
 """Scenes, pyramids and pixel sizes of microscope and slide TIFFs."""
 
+import os
 import struct
 
 import numpy as np
@@ -114,6 +115,40 @@ def test_scenes_of_one_shape_are_no_volume(path):
             tiff.write(RGB[:, :, band])
     with open_image(path) as image, labels_of(path) as labels:
         assert "Z" not in image.axes and image.shape == labels.series[0].shape == (3, 64, 128)
+
+
+def ome_xml(body, uuid):
+    namespace = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+    return f'<?xml version="1.0"?><OME xmlns="{namespace}" UUID="urn:uuid:{uuid}">{body}</OME>'
+
+
+def ome_image(channels):
+    """An image with one of the files 0.tif, 1.tif and 2.tif for each channel."""
+    planes = "".join(
+        f'<TiffData FirstC="{at}" PlaneCount="1"><UUID FileName="{file}.tif">urn:uuid:{file}</UUID></TiffData>'
+        for at, file in enumerate(channels)
+    )
+    sizes = f'SizeX="128" SizeY="64" SizeZ="1" SizeT="1" SizeC="{len(channels)}" PhysicalSizeX="2" PhysicalSizeY="2"'
+    return f'<Image><Pixels DimensionOrder="XYCZT" Type="uint8" {sizes}>{planes}</Pixels></Image>'
+
+
+@pytest.mark.parametrize("holder", [None, "set.companion.ome", "0.tif"])
+def test_an_ome_set_keeps_its_channels_and_its_scenes_stay_in_their_files(tmp_path, holder, monkeypatch):
+    scenes = ome_image([0, 1]) + ome_image([2])
+    (tmp_path / "set.companion.ome").write_text(ome_xml(scenes, 9))
+    for file in range(3):
+        body = (
+            scenes if holder in (None, f"{file}.tif") else f'<BinaryOnly MetadataFile="{holder}" UUID="x"/>'
+        )
+        tifffile.imwrite(
+            tmp_path / f"{file}.tif", RGB[:, :, file], description=ome_xml(body, file), metadata=None
+        )
+    monkeypatch.chdir(tmp_path)
+    for file, expected in enumerate([RGB[:, :, :2], RGB[:, :, :2], RGB[:, :, 2]]):
+        np.testing.assert_array_equal(read_image(f"{file}.tif"), expected)
+    with open_image("1.tif") as image:
+        assert image.spacing == (2, 2)
+        assert sorted(map(os.path.basename, image.files)) == sorted({"0.tif", "1.tif", holder or "0.tif"})
 
 
 def test_a_grey_ramp_with_annotation_colours_is_grey(path):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import sys
 import tracemalloc
 
@@ -177,6 +178,17 @@ def test_boxes_with_halos_decode_each_chunk_once(tmp_path, monkeypatch):
     assert sum(sizes) == VOLUME.size
 
 
+def test_a_zarr_whose_temporary_was_deleted_is_not_committed(tmp_path):
+    with (
+        pytest.raises(ValueError, match="was deleted"),
+        open_writer("labels", tmp_path / "a.zarr", GRID, chunks=(1, 20, 24)) as writer,
+    ):
+        for box in Box.whole(GRID.shape).grid(writer.chunks):
+            shutil.rmtree(next(tmp_path.iterdir()))
+            writer.write(box, LABELS[box.slices])
+    assert not any(tmp_path.iterdir())
+
+
 def test_other_processes_fill_the_chunks_of_a_zarr(tmp_path):
     with open_writer("labels", tmp_path / "a.zarr", GRID, CLASSES, "s", chunks=(4, 8, 16)) as writer:
         sent = pickle.dumps(writer.part())
@@ -221,7 +233,9 @@ def test_hdf5_as_ilastik_and_fiji_describe_it(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
 @pytest.mark.parametrize("kind", ["Nifti1Image", "Nifti2Image"])
-def test_nifti_keeps_its_affine_and_applies_its_scale(tmp_path, name, kind):
+def test_nifti_keeps_its_affine_and_applies_its_scale(tmp_path, name, kind, monkeypatch):
+    if kind == "Nifti2Image":
+        monkeypatch.setattr("gpuseg.files.nifti.CACHE_BYTES", 0)
     scan = getattr(nibabel, kind)(VOLUME.T, AFFINE)
     scan.header.set_xyzt_units("mm")
     scan.header.set_slope_inter(0.5, -1024)
@@ -248,6 +262,13 @@ def test_mrc_keeps_its_voxel_size_and_origin(tmp_path):
     assert mrcfile.validate(tmp_path / "a.mrc")
     with pytest.raises(ValueError, match=r"a\.mrc: MRC holds whole numbers up to"):
         write_labels(tmp_path / "a.mrc", LABELS + 2**25, grid)
+
+
+@pytest.mark.parametrize("dtype", [">i2", "<f4"])
+def test_mrc_as_microscopes_write_it(tmp_path, dtype):
+    mrcfile.write(tmp_path / "a.mrc", VOLUME.astype(dtype))
+    (tmp_path / "a.mrc").write_bytes((tmp_path / "a.mrc").read_bytes().replace(b"MAP ", bytes(4), 1))
+    assert check(tmp_path / "a.mrc", VOLUME.astype(dtype[1:])).spacing is None
 
 
 def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch):
