@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 from gpuseg.backends.base import Array, Backend, on_gpu
 from gpuseg.backends.cpu.backend import CpuBackend
 from gpuseg.backends.cuda.backend import CudaBackend
-from gpuseg.backends.cuda.driver import DeviceError, open_device
+from gpuseg.backends.cuda.driver import DeviceError, gpu_count, open_device
 from gpuseg.backends.threads import available_threads
 
-__all__ = ["Array", "Backend", "Device", "DeviceError", "on_gpu", "resolve"]
+__all__ = ["Array", "Backend", "Device", "DeviceError", "gpu_count", "on_gpu", "resolve"]
 
 Device: TypeAlias = str | Backend
 

@@ -70,7 +70,7 @@ def _interruptible() -> Iterator[None]:
     try:
         yield
     except SystemError as error:
-        from gpuseg.runs.record import raise_if_interrupt
+        from gpuseg.execute.failures import raise_if_interrupt
 
         raise_if_interrupt(error)
         raise

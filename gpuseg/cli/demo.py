@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuseg.cli.console import printable, say
-from gpuseg.cli.options import add_device_options
+from gpuseg.cli.options import add_device_options, add_overwrite_option
 
 if TYPE_CHECKING:
     import numpy as np
@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, default="gpuseg-demo", metavar="DIR", help="default: gpuseg-demo"
     )
+    add_overwrite_option(parser)
     add_device_options(parser)
 
 
@@ -57,15 +58,15 @@ def run(options: argparse.Namespace) -> int:
     from gpuseg.files.legend import Legend
     from gpuseg.files.overlay import draw_overlay
     from gpuseg.files.writers import write_picture
-    from gpuseg.runs.resume import check_replaceable
+    from gpuseg.runs.origin import Origin, check_replaceable
 
     for name in _PICTURES:
-        check_replaceable(options.output / name)
+        check_replaceable(options.output / name, Origin("demo", ()), "", options.overwrite)
     backend = resolve(options.device, options.threads)
     say(f"Running on {backend.describe()}. The first run compiles code, and later ones start at once.")
 
     def save(name: str, picture: np.ndarray, caption: str) -> None:
-        write_picture(options.output / name, picture)
+        write_picture(options.output / name, picture, "demo", Origin("demo", ()).fields)
         print(printable(f"{options.output / name}: {caption}"), flush=True)
 
     image = coffee()

@@ -1,8 +1,6 @@
 """Measure the objects, regions or classes of label files into one table."""
 
 import argparse
-import hashlib
-import os
 from pathlib import Path
 
 from gpuseg.cli.console import counted, printable, reassure, say
@@ -46,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
     from gpuseg.files.side_notes import replacing_with_note
     from gpuseg.files.tables import write_csv
     from gpuseg.runs.measurement import Options, find_inputs, measure_files
-    from gpuseg.runs.resume import check_replaceable
+    from gpuseg.runs.origin import Origin, check_replaceable
 
     output = options.output
     if output.suffix.lower() != ".csv":
@@ -54,10 +52,10 @@ def run(options: argparse.Namespace) -> int:
     unit = options.unit and length_unit(options.unit)
     if options.unit and not unit:
         raise ValueError(f"--unit is {options.unit!r}; pass one of {', '.join(METRES)}")
-    stamp = "measure " + " ".join(str(path.resolve()) for path in (options.labels, options.images) if path)
-    stamp = hashlib.sha256(os.fsencode(stamp)).hexdigest()
-    if check_replaceable(output) not in (None, "", stamp) and not options.overwrite:
-        raise ValueError(f"{output} is the table of other files; pass --overwrite, or write somewhere else")
+    origin = Origin(
+        "measure", tuple(str(path.resolve()) for path in (options.labels, options.images) if path)
+    )
+    check_replaceable(output, origin, "", options.overwrite)
     pairs, failures = find_inputs(options.labels, options.images)
     if not pairs and not failures:
         raise ValueError(f"there is no label file in {options.labels}")
@@ -72,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
         say(f"failed: {failure}")
     if not result.n_files:
         raise ValueError("no file could be measured")
-    with replacing_with_note(output, make_note("table", stamp, {})) as temporary:
+    with replacing_with_note(output, make_note("table", "table", origin.fields)) as temporary:
         write_csv(temporary, result.tables)
     n_rows = sum(len(table["file"]) for table in result.tables)
     files = counted(result.n_files, "file")

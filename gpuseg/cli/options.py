@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpuseg.files.grid import Reading
 
-_RUN_OPTIONS = ("save", "device", "threads", "workers", "scheduler", "shard")
+_READING_OPTIONS = ("axes", "series", "level", "bands", "nodata", "spacing")
+_RUN_OPTIONS = ("save", "overwrite", *_READING_OPTIONS, "device", "threads", "workers", "scheduler", "shard")
 
 
 def add_device_options(parser: argparse.ArgumentParser, devices: str = "auto, cpu, cuda or cuda:N") -> None:
@@ -30,6 +31,15 @@ def add_preset_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_solver_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--solver",
+        choices=("auto", "cg", "direct"),
+        default="auto",
+        help="for the walker (default: the faster)",
+    )
+
+
 def add_regions_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--regions", type=count, metavar="K", help="how many regions (default: chosen)")
 
@@ -37,17 +47,21 @@ def add_regions_option(parser: argparse.ArgumentParser) -> None:
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
     """What settles the questions that a file leaves open."""
     group = parser.add_argument_group("reading files")
-    group.add_argument(
-        "--axes", help="the axes of files that do not name them, or name them wrongly: ZYX, CYX, ..."
-    )
-    group.add_argument(
-        "--series", type=series, metavar="S", help="which image of a file: a number from 0, or a name"
-    )
+    add_layout_options(group)
     group.add_argument(
         "--level", type=index, metavar="N", help="which level of a pyramid (default: 0, the finest)"
     )
     group.add_argument("--bands", metavar="1,2,4-9", help="the channels to use, counted from 1")
     group.add_argument("--nodata", type=float, metavar="V", help="the value of pixels that have no data")
+
+
+def add_layout_options(parser: Any) -> None:
+    parser.add_argument(
+        "--axes", help="the axes of files that do not name them, or name them wrongly: ZYX, CYX, ..."
+    )
+    parser.add_argument(
+        "--series", type=series, metavar="S", help="which image of a file: a number from 0, or a name"
+    )
 
 
 def reading_of(options: argparse.Namespace) -> "Reading":
@@ -88,7 +102,10 @@ def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
 def add_run_options(parser: argparse.ArgumentParser, extras: str) -> None:
     """The inputs, the output folder and the choice of workers of a data set run."""
     parser.add_argument(
-        "inputs", nargs="+", metavar="INPUT", help="a file, a folder (searched recursively) or @list.txt"
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="a file, a folder (searched recursively), a pattern or @list.txt",
     )
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder for the label files")
     parser.add_argument(
@@ -99,6 +116,8 @@ def add_run_options(parser: argparse.ArgumentParser, extras: str) -> None:
         metavar="KINDS",
         help=f"also write any of {extras}",
     )
+    add_overwrite_option(parser)
+    add_reading_options(parser)
     add_device_options(parser, "auto, cpu, cuda, cuda:N, or cuda:all for every GPU")
     parser.add_argument("--workers", type=count, metavar="N", help="start N worker processes")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="use the workers of a Dask scheduler")

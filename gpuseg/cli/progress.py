@@ -15,9 +15,9 @@ _LOG_SECONDS = 10.0
 _METER = "{n:,.0f}/{total:,.0f} files, {rate_fmt}, {remaining} left{postfix}"
 
 
-def show(run: Callable[..., Summary]) -> int:
-    """Call ``run(progress=...)`` in view of the user, and return the exit status."""
-    display = _Display()
+def show(run: Callable[..., Summary], noun: str = "region") -> int:
+    """Call ``run(progress=...)`` in view of the user, and return the exit status. ``noun`` is what it counts."""
+    display = _Display(noun)
     try:
         summary = run(progress=display)
     except OSError as error:
@@ -33,7 +33,8 @@ def show(run: Callable[..., Summary]) -> int:
 
 
 class _Display(Progress):
-    def __init__(self) -> None:
+    def __init__(self, noun: str) -> None:
+        self._noun = noun
         self.summary: Summary | None = None
         self._terminal = sys.stderr.isatty()
         self._drawn = 0
@@ -64,6 +65,8 @@ class _Display(Progress):
     def finish(self, outcome: Outcome) -> None:
         if outcome.status == "failed":
             self.note(f"failed: {_nearby(outcome.input)}: {outcome.error}")
+        for note in outcome.notes:
+            self.note(f"note: {_nearby(outcome.input)}: {note}")
         self.advance(0.0)
 
     def note(self, line: str) -> None:
@@ -77,6 +80,10 @@ class _Display(Progress):
         self._reassurance.cancel()
         self._draw("")
         totals = f"{summary.n_done:,} done, {summary.n_skipped:,} up to date, {summary.n_failed:,} failed"
+        if summary.n_replaced:
+            totals += f", {summary.n_replaced:,} replaced"
+        if summary.n_regions is not None:
+            totals += f", {counted(summary.n_regions, self._noun)}"
         if summary.n_left:
             totals += f", {summary.n_left:,} left for the same command to resume"
         seconds = time.monotonic() - self._started

@@ -30,6 +30,8 @@ class Source(ABC):
     """Of what :meth:`read` gives."""
     spacing: tuple[float, ...] | None = None
     """The size of a pixel along each of the axes Z, Y and X that it has, if that is known."""
+    unit: str | None = None
+    """Of ``spacing``: a key of ``METRES``, if it is known."""
     chunks: tuple[int, ...] | None = None
     """The shape of the pieces of the grid that are stored together, if it is stored in pieces."""
 
@@ -49,10 +51,18 @@ class Source(ABC):
     def bounds(self) -> Box:
         return Box.whole(self.shape)
 
+    def section(self, index: tuple[int, ...]) -> "Source":
+        """The plane or volume at an index on the first axes."""
+        return _Section(self, index) if index else self
+
     def sections(self, ndim: int) -> Iterator[tuple[tuple[int, ...], "Source"]]:
         """Each plane (``ndim=2``) or volume (``ndim=3``) in raster order, with its index on the axes before."""
-        for index in np.ndindex(self.shape[:-ndim]):
-            yield index, _Section(self, index) if index else self
+        return ((index, self.section(index)) for index in np.ndindex(self.shape[:-ndim]))
+
+    def describe_like(self, other: "Source") -> None:
+        """Take over all that is known of another source's pixels."""
+        for name in ("shape", "axes", "n_channels", "dtype", "spacing", "unit", "chunks"):
+            setattr(self, name, getattr(other, name))
 
 
 class ArraySource(Source):
@@ -101,6 +111,7 @@ class _Section(Source):
         self.n_channels = whole.n_channels
         self.dtype = whole.dtype
         self.spacing = whole.spacing and whole.spacing[-self.ndim :]
+        self.unit = whole.unit
         self.chunks = whole.chunks and whole.chunks[len(index) :]
 
     def read(self, box: Box) -> Array:
@@ -131,6 +142,14 @@ def as_source(
             f"{name} has shape {shape}; pass a non-empty (H, W) image or (Z, H, W) volume, with or without channels"
         )
     return ArraySource(image, axis, spacing)
+
+
+def held_in_memory(source: Source) -> Source:
+    """All of a source, read now."""
+    held = ArraySource(source.read(source.bounds), source.ndim)
+    held.describe_like(source)
+    held.chunks = None
+    return held
 
 
 def _is_lazy(image: Any) -> bool:

@@ -1,6 +1,7 @@
 """Finding image files in folders."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -21,6 +22,9 @@ IMAGE_SUFFIXES = frozenset({".npy"}).union(
 LABEL_SUFFIXES = IMAGE_SUFFIXES | {".mat"}
 EXTRAS = ("overlay", "confidence", "boundaries", "probabilities")
 """The outputs that go beside the labels, each in a folder of its name."""
+TABLES = ("table", "polygons")
+"""So do these, which are no rasters."""
+FOLDERS = (*EXTRAS, *TABLES)
 
 _CLUTTER = frozenset(
     {
@@ -73,16 +77,20 @@ def walk_folders(
 ) -> Iterator[tuple[Path, list[str]]]:
     """Each folder from ``root`` down that holds files, with their names; lazily, and in sorted order.
 
-    Clutter, links that lead back up, and the folders in ``skip`` are passed over. A folder that cannot be
-    listed raises, or is reported to ``onerror``.
+    Each folder is entered once, and links are followed last, so that a folder keeps its own name. Clutter, links
+    that lead back up, and the folders in ``skip`` are passed over. A folder that cannot be listed raises, or is
+    reported to ``onerror``.
     """
-    skipped = {os.path.realpath(folder) for folder in skip}
-    waiting: list[tuple[Path, tuple[str, ...]]] = [(Path(root), ())]
-    while waiting:
-        folder, above = waiting.pop()
+    real_root = Path(os.path.realpath(root))
+    seen = {*map(os.path.realpath, skip), *map(str, real_root.parents)} - {str(real_root)}
+    waiting = [Path(root)]
+    links: deque[Path] = deque()
+    while waiting or links:
+        folder = waiting.pop() if waiting else links.popleft()
         real = os.path.realpath(folder)
-        if above and (real in above or real in skipped):
+        if real in seen:
             continue
+        seen.add(real)
         try:
             names, children = _list_folder(folder)
         except OSError as error:
@@ -90,7 +98,9 @@ def walk_folders(
                 raise
             onerror(error)
             continue
-        waiting.extend((folder / name, (*above, real)) for name in reversed(children))
+        paths = [folder / name for name in children]
+        waiting.extend(path for path in reversed(paths) if not path.is_symlink())
+        links.extend(path for path in paths if path.is_symlink())
         if names:
             yield folder, names
 

@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from gpuseg.core.arguments import whole_number
+from gpuseg.core.axes import as_spacing
 from gpuseg.files.errors import PathLike
-from gpuseg.runs.jobs import PredictJob, SegmentJob
+from gpuseg.files.grid import Reading
+from gpuseg.runs.identity import digest_of
 from gpuseg.runs.record import Summary
-from gpuseg.runs.resume import digest_of
 from gpuseg.runs.runner import run
 
 
@@ -19,6 +23,9 @@ def segment(
     preset: str = "default",
     n_regions: int | None = None,
     min_size: int | None = None,
+    size: float | None = None,
+    solver: str = "auto",
+    ndim: int = 2,
     **options: Any,
 ) -> Summary:
     """Segment image files into a folder of label files, leaving alone those that are up to date.
@@ -26,13 +33,22 @@ def segment(
     Parameters
     ----------
     inputs : path or iterable of paths
-        Files, folders (searched recursively), or ``"@list.txt"`` with one path on each line.
+        Files, folders (searched recursively), patterns, or ``"@list.txt"`` with one path on each line.
     output : path
         The folder for the outputs and the record. It is made if need be.
-    preset, n_regions, min_size
+    preset, n_regions, min_size, size, solver
         As in :func:`gpuseg.segment`.
+    ndim : {2, 3}
+        With 2, stacks go plane by plane. With 3 they are volumes, and so is a folder of slices.
+    spacing : sequence of float, optional
+        The size of a pixel along each axis, in place of the files' own.
+    axes, series, level, bands, nodata
+        As in :func:`gpuseg.read_image`.
     save : iterable of str, optional
-        Any of ``"overlay"``, ``"confidence"`` and ``"boundaries"``, each saved in a folder of that name.
+        Any of ``"overlay"``, ``"confidence"``, ``"boundaries"``, ``"table"`` and ``"polygons"``, each saved in a
+        folder of that name.
+    overwrite : bool, optional
+        Replace outputs that came from another input or another command. Otherwise their input fails.
     device : str, optional
         ``"auto"``, ``"cpu"``, ``"cuda"``, ``"cuda:N"``, or ``"cuda:all"`` for a worker on every GPU.
     threads : int, optional
@@ -59,26 +75,52 @@ def segment(
     OSError
         If the run cannot go on, as on a full disk. Calling again resumes it.
     """
-    n_regions = None if n_regions is None else whole_number(n_regions, "n_regions", 1)
-    min_size = None if min_size is None else whole_number(min_size, "min_size", 0)
-    return run(SegmentJob(preset, n_regions, min_size), inputs, output, **options)
+    from gpuseg.consensus.request import as_request
+    from gpuseg.runs.segmenting import SegmentJob
+
+    request = as_request(preset, n_regions, min_size, size, solver)
+    ndim = whole_number(ndim, "ndim", 2, 3)
+    if ndim == 3 and preset == "paper":
+        raise ValueError("ndim is 3, which the paper preset does not take; use the default preset")
+    return run(SegmentJob(request, ndim, **_take_reading(options)), inputs, output, **options)
 
 
 def predict(
-    model: PathLike, inputs: PathLike | Iterable[PathLike], output: PathLike, **options: Any
+    model: PathLike,
+    inputs: PathLike | Iterable[PathLike],
+    output: PathLike,
+    *,
+    on_shift: str = "refuse",
+    split: int | str | None = None,
+    **options: Any,
 ) -> Summary:
     """Classify the pixels of image files into a folder of label files. Huge images go tile by tile.
 
     Parameters
     ----------
     model : path
-        A file that :meth:`gpuseg.PixelClassifier.save` or ``gpuseg train`` wrote.
+        A file that ``gpuseg train``, a ``PixelClassifier`` or an ``ObjectSegmenter`` saved.
+    on_shift : {"refuse", "match", "accept"}
+        As in :meth:`gpuseg.PixelClassifier.predict`.
+    split : int or str, optional
+        The value, colour or name of a class, whose objects are written in place of the classes.
     save : iterable of str, optional
-        Any of ``"overlay"``, ``"probabilities"`` and ``"confidence"``.
-    inputs, output, device, threads, workers, scheduler, shard, progress
-        As in :func:`gpuseg.runs.segment`, which also describes the result.
+        Any of ``"overlay"``, ``"probabilities"``, ``"confidence"``, ``"table"`` and ``"polygons"``.
+    inputs, output, **options
+        As in :func:`gpuseg.runs.segment` from ``spacing`` on, which also describes the result.
     """
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"model is a {type(model).__name__}; pass the path that the model was saved to")
+    from gpuseg.runs.predicting import PredictJob
+
     path = os.path.realpath(model)
-    return run(PredictJob(path, digest_of(path)), inputs, output, **options)
+    split = split if split is None or isinstance(split, str) else whole_number(split, "split", 0)
+    job = PredictJob(path, digest_of([path]), on_shift, split, **_take_reading(options))
+    return run(job, inputs, output, **options)
+
+
+def _take_reading(options: dict[str, Any]) -> dict[str, Any]:
+    """Take out the options that say how files are read, as the fields of a job."""
+    reading = Reading(**{field.name: options.pop(field.name, None) for field in fields(Reading)})
+    spacing = options.pop("spacing", None)
+    return {"reading": reading, "spacing": as_spacing(spacing, min(np.size(spacing), 3))}

@@ -8,11 +8,10 @@ import hashlib
 import os
 import sqlite3
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from gpuseg.files.finding import EXTRAS, split_suffix
-from gpuseg.files.writers import output_suffix
+from gpuseg.files.finding import FOLDERS, IMAGE_SUFFIXES, split_suffix
 
 _SEPARATOR = os.fsencode(os.sep)
 
@@ -41,17 +40,15 @@ class Entry(NamedTuple):
     """Whether another input has the same name, which only upper and lower case tell apart."""
 
 
-def output_path(output: str, kind: str, source: str, name: str) -> str:
-    """Where one kind of output of an input goes."""
-    folder = output if kind == "labels" else f"{output}{os.sep}{kind}"
-    return f"{folder}{os.sep}{name}{output_suffix(kind, source)}"
-
-
 class Plan:
     """The inputs of a run, each once, in the order they were found."""
 
-    def __init__(self, found: Iterable[tuple[str, int]], output: str) -> None:
-        self._output = output
+    def __init__(
+        self, found: Iterable[tuple[str, int]], output: str, suffix: Callable[[str, str], str]
+    ) -> None:
+        """``suffix`` gives that of an output from its kind and its input."""
+        self.output = output
+        self._suffix = suffix
         self._table = sqlite3.connect("")
         self._table.execute("CREATE TABLE inputs (source BLOB UNIQUE, depth, extension DEFAULT 0, key BLOB)")
         rows = ((os.fsencode(source), depth) for source, depth in found)
@@ -65,6 +62,11 @@ class Plan:
         for source, depth, extension, clashes in self._table.execute(query):
             yield Entry(os.fsdecode(source), os.fsdecode(_name(source, depth, extension)), bool(clashes))
 
+    def output_path(self, kind: str, entry: Entry) -> str:
+        """Where one kind of output of an input goes."""
+        folder = self.output if kind == "labels" else f"{self.output}{os.sep}{kind}"
+        return f"{folder}{os.sep}{entry.name}{self._suffix(kind, entry.source)}"
+
     def settle(self, ignores_case: bool, shard: tuple[int, int] | None) -> None:
         """Give every input a name of its own, then keep only the inputs of ``shard``."""
         table = self._table
@@ -75,9 +77,9 @@ class Plan:
         table.execute("UPDATE inputs SET key = key(source, depth, 0)")
         table.execute("CREATE INDEX by_key ON inputs (key)")
         rules: list[tuple[str, dict[str, bytes]]] = [(_SAME_STEM, {}), (_SAME_NAME, {})]
-        rules += [(_AMONG_EXTRAS, _range_below(extra)) for extra in EXTRAS]
+        rules += [(_AMONG_EXTRAS, _range_below(extra)) for extra in FOLDERS]
         query = "SELECT 1 FROM inputs WHERE source >= :low AND source < :high LIMIT 1"
-        if table.execute(query, _range_below(self._output)).fetchone():
+        if table.execute(query, _range_below(self.output)).fetchone():
             rules.append((_ONTO_INPUT, {}))
         while any(table.execute(*rule).rowcount for rule in rules):
             pass
@@ -97,12 +99,14 @@ class Plan:
 
     def _labels_path(self, source: bytes, depth: int) -> bytes:
         name = os.fsdecode(_name(source, depth, 0))
-        return os.fsencode(output_path(self._output, "labels", os.fsdecode(source), name))
+        return os.fsencode(self.output_path("labels", Entry(os.fsdecode(source), name, False)))
 
 
 def _name(source: bytes, depth: int, extension: int) -> bytes:
     name = _SEPARATOR.join(source.split(_SEPARATOR)[1:][-depth:])
-    return name if extension else os.fsencode(split_suffix(os.fsdecode(name))[0])
+    stem, suffix = split_suffix(os.fsdecode(name))
+    is_part_of_name = suffix.lower() not in IMAGE_SUFFIXES and os.path.isdir(source)  # As in "scan 0.5um".
+    return name if extension or is_part_of_name else os.fsencode(stem)
 
 
 def _fold(name: bytes) -> bytes:

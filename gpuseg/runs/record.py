@@ -1,16 +1,21 @@
 """What became of each input: outcomes, their totals, and the JSON Lines record in the output folder."""
 
+import functools
+import io
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-_RECORD_NAME = re.compile(r"gpuseg-record(-\d+-of-\d+)?\.jsonl")
+_RECORD_NAME = re.compile(r"gpuseg-record(?:-(\d+)-of-(\d+))?\.jsonl")
 _LONGEST_LINE = 1 << 16
 _FAILURES_KEPT = 1000
+_CLOCK_SLACK_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,12 @@ class Outcome:
         From opening the input to closing its last output. Inputs overlap, so these do not add up.
     error : str
         Why it failed.
+    n_regions : int or None
+        How many regions or objects it has, if it was done and its labels are not classes.
+    replaced : bool
+        Whether its outputs took the place of earlier ones.
+    notes : tuple of str
+        What else its user should know, such as bands that were left out.
     """
 
     input: str
@@ -36,6 +47,9 @@ class Outcome:
     outputs: tuple[str, ...] = ()
     seconds: float = 0.0
     error: str = ""
+    n_regions: int | None = None
+    replaced: bool = False
+    notes: tuple[str, ...] = ()
 
 
 def explain(error: BaseException | str) -> str:
@@ -47,14 +61,6 @@ def explain(error: BaseException | str) -> str:
         return f"out of memory ({cause})" if cause else "out of memory"
     expected = isinstance(error, str | ValueError | TypeError | OSError)
     return cause if expected else f"{type(error).__name__}: {cause}"
-
-
-def raise_if_interrupt(error: BaseException | None) -> None:
-    """Ctrl-C inside compiled code comes out as the cause of a SystemError; it is no fault of an input."""
-    while error is not None:
-        if isinstance(error, KeyboardInterrupt):
-            raise KeyboardInterrupt(*error.args) from None
-        error = error.__cause__
 
 
 def failure(source: str, error: BaseException | str, seconds: float = 0.0) -> Outcome:
@@ -74,6 +80,10 @@ class Summary:
         The JSON Lines file that lists every input.
     n_inputs, n_done, n_skipped, n_failed : int
         How many inputs it had, and how many had each outcome.
+    n_replaced : int
+        How many of those that were done had earlier outputs.
+    n_regions : int or None
+        The regions or objects of all that were done; None if there are only classes.
     failures : list of Outcome
         The first 1,000 failures.
     passed_over : dict
@@ -88,6 +98,8 @@ class Summary:
     n_failed: int = 0
     failures: list[Outcome] = field(default_factory=list)
     passed_over: dict[str, int] = field(default_factory=dict)
+    n_replaced: int = 0
+    n_regions: int | None = None
 
     @property
     def n_left(self) -> int:
@@ -97,6 +109,9 @@ class Summary:
         self.n_done += outcome.status == "done"
         self.n_skipped += outcome.status == "skipped"
         self.n_failed += outcome.status == "failed"
+        self.n_replaced += outcome.replaced
+        if outcome.n_regions is not None:
+            self.n_regions = (self.n_regions or 0) + outcome.n_regions
         if outcome.status == "failed" and len(self.failures) < _FAILURES_KEPT:
             self.failures.append(outcome)
 
@@ -122,19 +137,49 @@ def is_record(name: str) -> bool:
 class Record:
     """The record of a folder, open for appending.
 
-    Each shard has its own, since appends from several machines to one file can overwrite each other.
+    Each shard has its own, since appends from several machines to one file can overwrite each other. A run
+    holds a shared lock on its record, by which others see that it is alive.
     """
 
     def __init__(self, folder: str, shard: tuple[int, int] | None) -> None:
         self.path = Path(folder, "gpuseg-record" + ("-{}-of-{}".format(*shard) if shard else "") + ".jsonl")
         self._file = self.path.open("a+b", buffering=0)
-        self._drop_torn_line()
+        self._shard = shard
+        with self.alone() as is_alone:
+            if is_alone:
+                self._drop_torn_line()
+
+    @contextmanager
+    def alone(self) -> Iterator[bool]:
+        """Whether no other run can be writing this one's outputs. If so, none starts during the block."""
+        try:
+            with ExitStack() as others:
+                rivals = (others.enter_context(path.open("r+b")) for path in self._rival_records())
+                try:
+                    is_alone = all(_lock(file, "LOCK_EX", "LOCK_NB") for file in (self._file, *rivals))
+                except OSError:
+                    is_alone = False
+                yield is_alone
+        finally:
+            _lock(self._file, "LOCK_SH")
+
+    def _rival_records(self) -> Iterator[Path]:
+        """The other records in the folder, apart from those of the other shares of the same division."""
+        share, n_shares = self._shard or (0, 1)
+        for path in _records_in(self.path.parent):
+            numbers = _RECORD_NAME.fullmatch(path.name)
+            is_apart = numbers and numbers[2] == str(n_shares) and (int(numbers[1]) - share) % n_shares
+            if path != self.path and not is_apart:
+                yield path
 
     def add(self, outcome: Outcome) -> None:
         entry = {
             "input": outcome.input,
             "status": outcome.status,
             **({"error": outcome.error} if outcome.error else {"outputs": outcome.outputs}),
+            **({} if outcome.n_regions is None else {"regions": outcome.n_regions}),
+            **({"replaced": True} if outcome.replaced else {}),
+            **({"notes": outcome.notes} if outcome.notes else {}),
             "seconds": round(outcome.seconds, 4),
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
         }
@@ -155,3 +200,46 @@ class Record:
         tail = self._file.read()
         if tail and not tail.endswith(b"\n"):
             self._file.truncate(start + tail.rfind(b"\n") + 1)
+
+
+class History:
+    """Which input each output of a folder was last made from, or found to fit, by its records."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+
+    def vouches(self, source: str, target: str) -> bool:
+        """Whether the last word on ``target`` names ``source``, and the file is no later than that."""
+        time, named = self._last_words.get(hash(target), (0.0, None))
+        return named == hash(source) and os.stat(target).st_mtime <= time + _CLOCK_SLACK_SECONDS
+
+    @functools.cached_property
+    def _last_words(self) -> dict[int, tuple[float, int | None]]:
+        words: dict[int, tuple[float, int | None]] = {}
+        for path in _records_in(self._folder):
+            with path.open("rb") as lines:
+                for line in lines:
+                    with suppress(ValueError, KeyError, TypeError):  # A failure, or a torn line.
+                        entry = json.loads(line)
+                        time = datetime.fromisoformat(entry["time"]).timestamp()
+                        for key in map(hash, entry["outputs"]):
+                            if key not in words or words[key][0] <= time:
+                                words[key] = (time, hash(entry["input"]))
+        return words
+
+
+def _records_in(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("gpuseg-record*.jsonl") if is_record(path.name)]
+
+
+def _lock(file: io.IOBase, *flags: str) -> bool:
+    """Whether ``flock`` took the lock. Windows needs none, since it lets nobody delete a file that is in use."""
+    if os.name == "nt":
+        return True
+    import fcntl
+
+    try:
+        fcntl.flock(file, sum(getattr(fcntl, flag) for flag in flags))
+    except OSError:  # Another run has it, or the file system has no locks.
+        return False
+    return True

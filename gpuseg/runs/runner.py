@@ -3,20 +3,18 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain, islice
 
 from gpuseg.core.arguments import whole_number
-from gpuseg.execute.overlap import ahead
+from gpuseg.execute.overlap import Stage
 from gpuseg.files.errors import PathLike
-from gpuseg.runs.cluster import Order
 from gpuseg.runs.inputs import find_inputs
 from gpuseg.runs.jobs import Job
-from gpuseg.runs.placement import Placement
 from gpuseg.runs.plan import Plan
 from gpuseg.runs.record import Outcome, Progress, Record, Summary
-from gpuseg.runs.resume import Task, Triage, recipe_of, sweep
+from gpuseg.runs.resume import Task, Triage, sweep
+from gpuseg.runs.workers import Workers
 
 _TRIAGE_CHUNK = 64
 
@@ -27,6 +25,7 @@ def run(
     output: PathLike,
     *,
     save: str | Iterable[str] = (),
+    overwrite: bool = False,
     device: str = "auto",
     threads: int | None = None,
     workers: int | None = None,
@@ -35,35 +34,41 @@ def run(
     progress: Progress | None = None,
 ) -> Summary:
     """Take every input that is not up to date through ``job``. :func:`segment` describes the arguments."""
-    kinds = _kinds(save, job.extras)
     shard = _checked_shard(shard)
     folder = os.path.realpath(output)
     if not os.fspath(output) or (os.path.exists(folder) and not os.path.isdir(folder)):
         raise ValueError(f"output is {os.fspath(output)!r}, which is not a folder; pass a folder, old or new")
     inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    recipe = recipe_of(job.settings())
     others: Counter[str] = Counter()
     with ExitStack() as resources:
-        plan = resources.enter_context(closing(Plan(find_inputs(inputs, folder, others), folder)))
-        placement = Placement(Order(job, recipe, device, threads), workers, scheduler, resources)
+        team = Workers(job, device, threads, workers, scheduler, resources)
+        engine = team.engine
+        kinds = _kinds(save, engine.extras)
+        found = find_inputs(inputs, folder, others, engine.reading if engine.ndim == 3 else None)
+        plan = resources.enter_context(closing(Plan(found, folder, engine.suffix)))
         _check_any_input(plan)
+
         os.makedirs(folder, exist_ok=True)
         record = resources.enter_context(closing(Record(folder, shard)))
         plan.settle(_ignores_case(record), shard)
-        sweep(plan, folder)
-        summary = Summary(
-            placement.description, record.path, len(plan), passed_over=dict(others.most_common())
-        )
+        _sweep(plan, record)
+        if team.are_other_processes:
+            resources.callback(_sweep, plan, record)  # For the workers that die.
+
+        summary = Summary(team.description, record.path, len(plan), passed_over=dict(others.most_common()))
         ledger = _Ledger(record, summary, progress or Progress())
-        if placement.has_workers:
-            resources.callback(sweep, plan, folder)
         # One thread keeps this off the device's path. More would only fight over the interpreter lock.
-        pool = resources.enter_context(ThreadPoolExecutor(1, "gpuseg-triage"))
+        sorting = resources.enter_context(closing(Stage(int(engine.backend.threads > 1), "triage")))
         entries = iter(plan)
         chunks = iter(lambda: list(islice(entries, _TRIAGE_CHUNK)), [])
-        judged = ahead(Triage(folder, recipe, kinds, job.extras), chunks, pool, 4)
-        placement.run(ledger.tasks_among(chain.from_iterable(judged)), ledger, summary)
+        sorted_chunks = sorting.map(Triage(plan, engine, kinds, bool(overwrite)), chunks, 4)
+        team.run(ledger.tasks_among(chain.from_iterable(sorted_chunks)), ledger, summary)
     return summary
+
+
+def _sweep(plan: Plan, record: Record) -> None:
+    with record.alone() as is_alone:
+        sweep(plan, is_alone)
 
 
 class _Ledger(Progress):
@@ -83,8 +88,8 @@ class _Ledger(Progress):
         self._summary.count(outcome)
         self._listener.finish(outcome)
 
-    def tasks_among(self, judged: Iterable[Task | Outcome]) -> Iterator[Task]:
-        for item in judged:
+    def tasks_among(self, items: Iterable[Task | Outcome]) -> Iterator[Task]:
+        for item in items:
             if isinstance(item, Task):
                 yield item
             else:
@@ -114,7 +119,7 @@ def _check_any_input(plan: Plan) -> None:
     if len(plan) == 0:
         raise ValueError(
             "inputs hold no image that is not an output of gpuseg; "
-            "pass PNG, JPEG, BMP, WebP, TIFF or .npy files, or folders with such files in them"
+            "pass image files such as PNG, JPEG, TIFF, Zarr or .npy, or folders with such files in them"
         )
 
 

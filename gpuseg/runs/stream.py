@@ -1,144 +1,124 @@
 """The work of one device: reading, computing and writing overlap, in bounded memory."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
-import numpy as np
-
-from gpuseg.backends import Backend
-from gpuseg.execute.overlap import ahead
-from gpuseg.runs.jobs import Engine, Maps
-from gpuseg.runs.passage import Passage, Piece
-from gpuseg.runs.record import Progress, raise_if_interrupt
+from gpuseg.execute.failures import isolate_failures
+from gpuseg.execute.overlap import Stage
+from gpuseg.runs.jobs import Engine, Share
+from gpuseg.runs.open_task import OpenTask, Piece
+from gpuseg.runs.record import Progress
 from gpuseg.runs.resume import Task
 
-# A GPU takes its images by the hundred, so a whole batch is read, and another written, while it works.
-_GPU_WINDOW = 256
 _MOST_FILE_THREADS = 16
+_MOST_FILES_OPEN = 256
 _WINDOW_BYTES = 1 << 30
+_BOX_WINDOW_BYTES = 1 << 28
 
 
 class Stream:
-    """Takes tasks through an engine, and tells ``progress`` the outcome of each."""
+    """Takes tasks through an engine, and tells ``progress`` the outcome of each.
 
-    def __init__(self, engine: Engine, backend: Backend, recipe: str, progress: Progress) -> None:
+    The boxes of a huge input are computed through ``share``, if there is one. With ``hand_back``, such an input is
+    not worked on, but passed to that.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        progress: Progress,
+        share: Share | None = None,
+        hand_back: Callable[[Task], None] | None = None,
+    ) -> None:
+        backend = engine.backend
         self._engine = engine
-        self._recipe = recipe
         self._progress = progress
-        self._window = _GPU_WINDOW if backend.kind == "cuda" else 2 * backend.threads + 2
-        n_threads = min(backend.threads, _MOST_FILE_THREADS)
-        self._readers = ThreadPoolExecutor(n_threads, "gpuseg-read")
-        self._writers = ThreadPoolExecutor(n_threads, "gpuseg-write")
-        self._under_way: dict[Passage, None] = {}
+        self._share = share
+        self._hand_back = hand_back
+        # Whole batches are read, and others written, while the device works.
+        self._window = min(2 * (backend.count_streams() + 1) * backend.grain.batch_images, _MOST_FILES_OPEN)
+        n_threads = 0 if backend.threads == 1 else min(backend.threads, _MOST_FILE_THREADS)
+        self._readers = Stage(n_threads, "read")
+        self._writers = Stage(n_threads, "write")
+        self._under_way: dict[OpenTask, None] = {}
 
     def run(self, tasks: Iterable[Task]) -> None:
         try:
-            opened = ahead(Passage.open, map(self._admit, tasks), self._readers, self._window)
-            sound = (passage for passage in opened if not self._settle(passage))
-            for (names, tiled), group in groupby(sound, lambda passage: (passage.names, passage.tiled)):
-                if not tiled:
-                    self._write(self._planes(group, names), self._window)
-                    continue
-                for passage in group:
-                    self._write(passage.tiles(), min(self._window, 32))
-                    self._settle(passage)
+            opened = self._readers.map(OpenTask.open, map(self._admit, tasks), self._window)
+            sound = (task for task in opened if not self._settle(task))
+            for (names, in_boxes), group in groupby(sound, lambda task: (task.names, task.in_boxes)):
+                if in_boxes:
+                    for task in group:
+                        self._run_in_boxes(task)
+                else:
+                    self._write(self._compute(self._decode(group), names), _WINDOW_BYTES)
         finally:
-            for passage in self._under_way:
-                passage.fail("it was interrupted")  # This wakes pieces that wait for their turn.
-            for pool in (self._readers, self._writers):
-                pool.shutdown(cancel_futures=True)
-            for passage in self._under_way:
-                passage.close()
+            for task in self._under_way:
+                task.fail("it was interrupted")  # This wakes pieces that wait for their turn.
+            self._readers.close()
+            self._writers.close()
+            for task in self._under_way:
+                task.close()
 
-    def _admit(self, task: Task) -> Passage:
-        passage = Passage(task, self._engine, self._recipe)
-        self._under_way[passage] = None
-        return passage
-
-    def _settle(self, passage: Passage) -> bool:
-        """Whether a passage has ended. The first time that it is found so, its outcome is reported."""
-        outcome = passage.outcome
-        if outcome and passage in self._under_way:
-            passage.close()
-            del self._under_way[passage]
-            self._progress.finish(outcome)
-        return outcome is not None
-
-    def _planes(self, passages: Iterable[Passage], names: tuple[str, ...]) -> Iterator[Piece]:
-        planes = (Piece(passage, index) for passage in passages for index in range(passage.n_pieces))
-        decoded = ahead(
-            _decode,
-            planes,
-            self._readers,
+    def _decode(self, tasks: Iterable[OpenTask]) -> Iterator[Piece]:
+        decoded = self._readers.map(
+            lambda piece: piece.task.decode(piece),
+            (piece for task in tasks for piece in task.units()),
             self._window,
             weigh=_weigh,
             budget=_WINDOW_BYTES,
-            quick=_is_decoded,
+            quick=lambda piece: piece.task.is_decoded(),
         )
-        sound = (piece for piece in decoded if not self._settle(piece.passage))
-        computed = _compute(lambda images: self._engine.images(images, names), sound)
-        return (piece for piece in computed if not self._settle(piece.passage))
+        return (piece for piece in decoded if not self._settle(piece.task))
 
-    def _write(self, pieces: Iterable[Piece], window: int) -> None:
-        written = ahead(
-            _write, pieces, self._writers, window, weigh=_weigh, budget=_WINDOW_BYTES, prompt=True
+    def _compute(self, pieces: Iterable[Piece], names: tuple[str, ...]) -> Iterator[Piece]:
+        def apply(batch: Iterable[Piece]) -> Iterable:
+            return self._engine.images((piece.pixels for piece in batch if piece.pixels), names)
+
+        for piece, result in isolate_failures(apply, pieces):
+            if isinstance(result, Exception):
+                piece.task.fail(result)
+            else:
+                piece.maps = result
+            if not self._settle(piece.task):
+                yield piece
+
+    def _write(self, pieces: Iterable[Piece], budget: int) -> None:
+        written = self._writers.map(
+            lambda piece: piece.task.write(piece),
+            pieces,
+            self._window,
+            weigh=_weigh,
+            budget=budget,
+            prompt=True,
         )
-        for passage in written:
-            if not self._settle(passage):
-                self._progress.advance(passage.share)
+        for task in written:
+            if not self._settle(task):
+                self._progress.advance(task.share)
 
+    def _run_in_boxes(self, task: OpenTask) -> None:
+        if self._hand_back is not None and self._engine.can_share:
+            task.close()
+            del self._under_way[task]
+            self._hand_back(task.task)
+            return
+        self._write(task.boxes(self._share), _BOX_WINDOW_BYTES)
+        self._settle(task)
 
-def _decode(piece: Piece) -> Piece:
-    return piece.passage.decode(piece)
+    def _admit(self, task: Task) -> OpenTask:
+        opened = OpenTask(task, self._engine)
+        self._under_way[opened] = None
+        return opened
 
-
-def _is_decoded(piece: Piece) -> bool:
-    return piece.passage.decoded is not None
-
-
-def _write(piece: Piece) -> Passage:
-    return piece.passage.write(piece)
+    def _settle(self, task: OpenTask) -> bool:
+        """Whether a task has ended. The first time that it is found so, its outcome is reported."""
+        outcome = task.outcome
+        if outcome and task in self._under_way:
+            task.close()
+            del self._under_way[task]
+            self._progress.finish(outcome)
+        return outcome is not None
 
 
 def _weigh(piece: Piece) -> int:
-    return piece.passage.piece_bytes
-
-
-def _compute(
-    apply: Callable[[Iterable[np.ndarray]], Iterable[Maps]], pieces: Iterator[Piece]
-) -> Iterator[Piece]:
-    """Each piece with its maps. When a batch raises, it is halved until the piece at fault is alone."""
-    pending: deque[Piece] = deque()
-    raised_upstream: list[Exception] = []
-
-    def feed() -> Iterator[np.ndarray]:
-        try:
-            for piece in pieces:
-                pending.append(piece)
-                yield piece.image
-        except Exception as error:  # No image is to blame for this.
-            raised_upstream.append(error)
-
-    while not raised_upstream:
-        try:
-            for maps in apply(feed()):
-                pending[0].maps = maps
-                yield pending.popleft()
-            break
-        except Exception as error:
-            raise_if_interrupt(error)
-            if not pending:
-                raise
-            if len(pending) == 1:
-                pending[0].passage.fail(error)
-        # Outside the handler, the traceback no longer holds the batch's device memory.
-        suspects = [pending.popleft() for _ in range(len(pending))]
-        if len(suspects) == 1:
-            yield suspects[0]
-        else:
-            yield from _compute(apply, iter(suspects[: len(suspects) // 2]))
-            yield from _compute(apply, iter(suspects[len(suspects) // 2 :]))
-    if raised_upstream:
-        raise raised_upstream[0]
+    return piece.task.weigh(piece)

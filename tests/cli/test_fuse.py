@@ -6,6 +6,8 @@ from PIL import Image
 
 import gpuseg
 from gpuseg.cli import main
+from gpuseg.files.legend import Legend
+from gpuseg.files.stamps import read_note
 from gpuseg.files.writers import write_labels, write_picture
 from tests.mask_files import palette_file
 
@@ -57,7 +59,7 @@ def test_refusals(arguments, message, capsys):
 def test_the_extras_of_a_run_are_no_members(capsys):
     write_picture("maps/overlay/a.png", np.zeros((*TRUTH.shape, 3), np.uint8))
     assert fuse("maps", "-o", "fused.png") == 0 and "2 maps" in capsys.readouterr().err
-    assert fuse("maps/a.png", "maps/overlay/a.png", "-o", "fused.png") == 2
+    assert fuse("maps/a.png", "maps/overlay/a.png", "-o", "other.png") == 2
     assert "overlay output, not labels" in capsys.readouterr().err
 
 
@@ -66,3 +68,29 @@ def test_a_warning_is_one_line(capsys):
     palette_file(Path("twice.png"), TRUTH, [0, 0xFF0000, 0xFF0000, 0xFF])
     assert fuse("twice.png", "-o", "f.png") == 0
     assert capsys.readouterr().err.startswith("warning: twice.png: palette indices 1 and 2 share")
+
+
+def test_the_result_of_other_maps_is_replaced_only_when_told(capsys):
+    assert fuse("maps", "-o", "f.png") == 0
+    assert fuse("maps/a.png", "-o", "f.png") == 2 and "--overwrite" in capsys.readouterr().err
+    assert fuse("maps/a.*", "-o", "f.png", "--overwrite") == 0
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_several_stacks_give_a_stack(ndim):
+    stack = np.stack([TRUTH, TRUTH, 4 - TRUTH])
+    for name in "abc":
+        write_labels(f"stacks/{name}.tif", stack, fields={"ndim": ndim})
+    assert fuse("stacks", "-o", "f.tif") == 0
+    np.testing.assert_array_equal(gpuseg.read_labels("f.tif"), stack if ndim == 3 else [TRUTH] * 3)
+
+
+def test_class_outputs_keep_their_values_names_and_colours():
+    legend = Legend((0, 11, 42), palette={0: 0, 11: 0x123456, 42: 0xFF0000}, names={42: "forest"})
+    classes = np.array([-1, 42, 0, 11])[TRUTH]
+    for name, shift in zip("abc", (0, 0, 1), strict=True):
+        write_labels(f"classes/{name}.png", np.roll(classes, shift), legend=legend)
+    assert fuse("classes", "-o", "f.png") == 0
+    assert read_note("f.png")["names"] == read_note("classes/a.png")["names"]
+    np.testing.assert_array_equal(gpuseg.read_labels("f.png"), classes)
+    np.testing.assert_array_equal(*(Image.open(name).convert("RGB") for name in ("f.png", "classes/a.png")))

@@ -9,7 +9,7 @@ from PIL import Image
 
 import gpuseg
 from gpuseg.cli import main
-from gpuseg.runs import passage
+from gpuseg.runs import open_task
 from tests.runs.fakes import totals
 
 pytest.importorskip("lightgbm")
@@ -73,13 +73,11 @@ def test_predict_writes_the_masks_colours_and_names_what_it_cannot_take(trained,
 def test_a_huge_tiff_gets_the_labels_of_an_untiled_run(trained, tmp_path, monkeypatch):
     image, path = scene(5, (600, 536))[0], trained[0] / "new/m.gpuseg"
     tifffile.imwrite(tmp_path / "huge.tif", image, tile=(128, 128), compression="zlib")
-    monkeypatch.setattr(passage, "_HUGE_BYTES", 1000)
+    monkeypatch.setattr(open_task, "_HUGE_BYTES", 1000)
     summary = gpuseg.runs.predict(
         path, tmp_path, tmp_path / "out", save="overlay,probabilities", device="cpu"
     )
     assert totals(summary) == (1, 0, 0)
-    with tifffile.TiffFile(tmp_path / "out/huge.tif") as file:
-        assert file.pages[0].is_tiled
     whole = gpuseg.PixelClassifier.load(path, device="cpu").predict(image)
     np.testing.assert_array_equal(gpuseg.read_labels(tmp_path / "out/huge.tif"), whole)
 
@@ -115,7 +113,27 @@ def test_no_data_reaches_every_output(trained, tmp_path):
     gpuseg.runs.predict(
         trained[0] / "new/m.gpuseg", tmp_path, out, save="confidence,probabilities", device="cpu"
     )
-    gpuseg.runs.segment(tmp_path, out, save="boundaries", device="cpu", preset="paper")
+    gpuseg.runs.segment(tmp_path, out, save="boundaries", overwrite=True, device="cpu", preset="paper")
     for kind in ("confidence", "probabilities", "boundaries"):
         scores = np.atleast_3d(tifffile.imread(out / kind / "a.tif"))
         assert (np.isnan(scores) == np.isnan(image)[:, :, None]).all()
+
+
+@pytest.mark.parametrize("huge_bytes", [1000, 1 << 28])
+def test_a_class_is_split_into_objects_with_plain_numbers_and_a_table(
+    trained, tmp_path, monkeypatch, huge_bytes
+):
+    monkeypatch.setattr(open_task, "_HUGE_BYTES", huge_bytes)
+    image = scene(6)[0]
+    Image.fromarray(image).save(tmp_path / "a.png")
+    path = trained[0] / "new/m.gpuseg"
+    model = gpuseg.PixelClassifier.load(path, device="cpu")
+    value = int(model.classes_[1])
+    arguments = ("predict", path, tmp_path / "a.png", "-o", tmp_path / "out", "--split")
+    status, shown = gpuseg_command(*arguments, f"#{value:06x}", "--save", "table,overlay")
+    objects = gpuseg.split_objects(model.predict(image) == value, device="cpu")
+    assert status == 0 and f"{objects.max()} object" in shown
+    np.testing.assert_array_equal(Image.open(tmp_path / "out/a.png"), objects)
+    assert len((tmp_path / "out/table/a.csv").read_text("utf-8").splitlines()) == 1 + objects.max()
+    status, shown = gpuseg_command(*arguments, "cell")
+    assert status == 2 and "no class of the model" in shown

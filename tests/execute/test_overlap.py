@@ -1,13 +1,13 @@
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuseg.execute.overlap import ahead
+from gpuseg.execute.overlap import Stage
 
 
-@given(st.lists(st.integers(0, 20)), st.integers(1, 5), st.integers(0, 40), st.booleans())
-def test_results_come_in_order_from_a_bounded_window(weights, length, budget, prompt):
+@given(st.lists(st.integers(0, 20)), st.integers(1, 5), st.integers(0, 40), st.booleans(), st.integers(0, 3))
+def test_results_come_in_order_from_a_bounded_window(weights, length, budget, prompt, n_threads):
     taken = []
 
     def items():
@@ -16,8 +16,8 @@ def test_results_come_in_order_from_a_bounded_window(weights, length, budget, pr
             yield weight
 
     results = []
-    with ThreadPoolExecutor(3) as pool:
-        for result in ahead(str, items(), pool, length, weigh=int, budget=budget, prompt=prompt):
+    with closing(Stage(n_threads, "test")) as stage:
+        for result in stage.map(str, items(), length, weigh=int, budget=budget, prompt=prompt):
             results.append(result)
             under_way = taken[len(results) :]
             assert len(under_way) <= length

@@ -1,5 +1,6 @@
 """A job that is quick, needs no compiling, and misbehaves when an image's first pixel tells it to."""
 
+import functools
 import json
 import os
 import signal
@@ -11,9 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gpuseg.core.box import Box
 from gpuseg.files.legend import Legend
-from gpuseg.runs.jobs import TILE, Engine
+from gpuseg.runs.jobs import Engine, Job
 from gpuseg.runs.runner import run
 
 REFUSED, TOO_LARGE, LETHAL = 251, 252, 253
@@ -24,31 +24,20 @@ def expected(image, step=64):
 
 
 @dataclass(frozen=True)
-class Bands:
+class Bands(Job):
     """Labels a grey image by bands of brightness, in batches, as the pipelines do."""
 
     step: int = 64
     batch: int = 4
     pause: float = 0.0
+    command = "bands"
     extras = ("overlay", "confidence")
 
     def settings(self):
         return {"step": self.step}
 
     def start(self, backend):
-        return Engine(self.images, self.tiles, Legend(tuple(range(1, 256 // self.step + 1))))
-
-    def images(self, images, names):
-        images = iter(images)
-        while batch := list(islice(images, self.batch)):
-            yield from [self.maps(image, names) for image in batch]
-
-    def tiles(self, source, names):
-        for top in range(0, source.shape[0], TILE):
-            for left in range(0, source.shape[1], TILE):
-                box = Box((top, left), (top + TILE, left + TILE)).overlap(source.bounds)
-                pixels = source.read(box)
-                yield top, left, self.maps(pixels[..., 0] if source.n_channels == 1 else pixels, names)
+        return _Engine(self, backend)
 
     def maps(self, image, names):
         if self.pause:
@@ -61,6 +50,38 @@ class Bands:
             os.kill(os.getpid(), signal.SIGKILL)
         maps = {"labels": expected(image, self.step), "confidence": (image / 255).astype(np.float32)}
         return {name: maps[name] for name in names}
+
+
+class Signing(Bands):
+    """Gives the number of the process that did the work as its confidence."""
+
+    def maps(self, image, names):
+        return super().maps(image, names) | {"confidence": np.full(image.shape, os.getpid(), np.float32)}
+
+
+class _Engine(Engine):
+    content = "classes"
+
+    def __init__(self, job, backend):
+        super().__init__(job, backend)
+        self.legend = Legend(tuple(range(1, 256 // job.step + 1)))
+
+    def unit_ndim(self, image):
+        return 2
+
+    def images(self, units, names):
+        units = iter(units)
+        while batch := list(islice(units, self.job.batch)):
+            yield from [_maps_in(self.job, unit, names, None, unit.bounds) for unit in batch]
+
+    def boxes(self, unit, names, share):
+        boxes = list(unit.bounds.grid(512))
+        work = functools.partial(_maps_in, self.job, unit, names)
+        return zip(boxes, share(work, boxes) if share else (work(None, box) for box in boxes), strict=True)
+
+
+def _maps_in(job, unit, names, backend, box):
+    return job.maps(unit.read(box)[..., 0], names)
 
 
 def run_bands(inputs, output, job=None, **options):

@@ -1,18 +1,23 @@
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import tifffile
 
 import gpuseg
 from gpuseg.backends import resolve
-from gpuseg.runs import Progress, placement
+from gpuseg.runs import Progress, cluster, workers
 from tests.runs.fakes import (
     LETHAL,
     REFUSED,
     Bands,
+    Signing,
     contents,
+    expected,
     picture,
     pictures,
     record_lines,
@@ -70,8 +75,8 @@ def test_an_existing_scheduler_is_joined_and_its_version_checked(tmp_path, monke
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
-        options = {"scheduler": cluster.scheduler_address, "threads": None}
+    ) as joined:
+        options = {"scheduler": joined.scheduler_address, "threads": None}
         summary = run_bands(tmp_path / "in", tmp_path / "out", **options)
         monkeypatch.setattr(gpuseg, "__version__", "99.0")
         with pytest.raises(ValueError, match="another version of gpuseg"):
@@ -81,13 +86,13 @@ def test_an_existing_scheduler_is_joined_and_its_version_checked(tmp_path, monke
 
 
 def test_every_gpu_means_one_dask_cuda_worker_each(tmp_path, monkeypatch):
-    def cluster(**options):
+    def start(**options):
         raise LookupError(options)
 
     picture(tmp_path / "a.png")
-    monkeypatch.setattr(placement, "resolve", lambda device, threads: resolve("cpu", threads))
-    monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(LocalCUDACluster=cluster))
-    monkeypatch.setattr(placement, "gpu_count", lambda: 4)
+    monkeypatch.setattr(workers, "resolve", lambda device, threads: resolve("cpu", threads))
+    monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(LocalCUDACluster=start))
+    monkeypatch.setattr(workers, "gpu_count", lambda: 4)
     with pytest.raises(LookupError) as asked:
         run_bands(tmp_path, tmp_path / "out", device="cuda:all")
     assert {"n_workers": 4, "host": "127.0.0.1"}.items() <= asked.value.args[0].items()
@@ -95,5 +100,25 @@ def test_every_gpu_means_one_dask_cuda_worker_each(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "dask_cuda", None)
     with pytest.raises(ValueError, match="extra 'cluster'"):
         run_bands(tmp_path, tmp_path / "out", device="cuda:all")
-    monkeypatch.setattr(placement, "gpu_count", lambda: 1)
+    monkeypatch.setattr(workers, "gpu_count", lambda: 1)
     assert run_bands(tmp_path, tmp_path / "out", device="cuda:all").n_done == 1
+
+
+def test_the_boxes_of_a_huge_image_are_shared_and_the_environment_is_left_alone(tmp_path):
+    image = np.zeros((6000, 6000), np.uint8)
+    image[::7, ::5] = 200
+    tifffile.imwrite(tmp_path / "huge.tif", image, tile=(512, 512))
+    before = dict(os.environ)
+    summary = run_bands(tmp_path / "huge.tif", tmp_path / "out", Signing(), save="confidence", workers=2)
+    assert dict(os.environ) == before and totals(summary) == (1, 0, 0)
+    np.testing.assert_array_equal(gpuseg.read_labels(tmp_path / "out/huge.tif"), expected(image))
+    signatures = set(np.unique(tifffile.imread(tmp_path / "out/confidence/huge.tif")[::512, ::512]))
+    assert len(signatures) == 2 and os.getpid() not in signatures
+
+
+def test_workers_on_one_gpu_share_its_memory(cuda, monkeypatch):
+    monkeypatch.setattr(cuda, "memory", 8 << 30)
+    for module in (workers, cluster):
+        monkeypatch.setattr(module, "resolve", lambda *_: cuda)
+    team = workers.Workers(Bands(), "cuda", None, 4, None, ExitStack())
+    assert team._settings.backend().free_bytes() == 2 << 30

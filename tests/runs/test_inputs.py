@@ -88,3 +88,27 @@ def test_no_image_is_an_error_that_leaves_nothing(tmp_path):
     with pytest.raises(ValueError, match="no image"):
         run_bands(tmp_path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_linked_folders_are_entered_once_and_keep_their_own_names(tmp_path):
+    for name in ("in/a", "in/b", "elsewhere"):
+        picture(tmp_path / name / "x.png")
+    for link, target in [
+        ("a/to-b", "in/b"),
+        ("b/to-a", "in/a"),
+        ("a/up", "."),
+        ("c", "elsewhere"),
+        ("d", "elsewhere"),
+    ]:
+        (tmp_path / "in" / link).symlink_to(tmp_path / target)
+    run_bands(tmp_path / "in", tmp_path / "out")
+    assert set(contents(tmp_path / "out")) == {"a/x.png", "b/x.png", "c/x.png"}
+
+
+def test_patterns_match_unless_a_file_has_that_very_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("in/a1.png", "in/deep/a2.png", "in/b[1].png", "in/b1.png"):
+        picture(name)
+    summary = run_bands(["in/**/a?.png", "in/b[1].png", "in/*.jpg"], "out")
+    assert set(contents(tmp_path / "out")) == {"a1.png", "a2.png", "b[1].png"}
+    assert summary.failures[0].input.endswith("*.jpg")

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuseg.runs.plan import Plan, output_path
+from gpuseg.files.writers import output_suffix
+from gpuseg.runs.plan import Plan
 
 
 def entries(found, output="/out", ignores_case=False, shard=None):
-    with closing(Plan(found, output)) as plan:
+    with closing(Plan(found, output, output_suffix)) as plan:
         plan.settle(ignores_case, shard)
         return list(plan)
 
@@ -57,7 +58,8 @@ def test_no_two_outputs_share_a_path(found):
     settled = entries(found)
     assert sorted(entry.source for entry in settled) == sorted({source for source, _ in found})
     assert not any(entry.clashes for entry in settled)
-    paths = [output_path("/out", kind, *entry[:2]) for entry in settled for kind in ("labels", "overlay")]
+    with closing(Plan([], "/out", output_suffix)) as plan:
+        paths = [plan.output_path(kind, entry) for entry in settled for kind in ("labels", "overlay")]
     assert len(set(paths)) == len(paths)
 
 

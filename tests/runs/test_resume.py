@@ -218,3 +218,99 @@ def test_an_output_that_a_power_cut_left_empty_is_made_again(folders):
     (folders[1] / "001.png").write_bytes(b"")
     assert totals(run_bands(*folders)) == (1, 2, 0)
     assert contents(folders[1]) == whole
+
+
+def test_another_data_set_with_the_same_names_replaces_nothing_unless_told(folders, tmp_path):
+    run_bands(*folders, save="overlay")
+    before = contents(folders[1])
+    image = picture(tmp_path / "second" / "001.png", 77)
+    summary = run_bands(tmp_path / "second", folders[1])
+    assert totals(summary) == (0, 0, 1) and "--overwrite" in summary.failures[0].error
+    assert contents(folders[1]) == before
+    summary = run_bands(tmp_path / "second", folders[1], overwrite=True)
+    assert (summary.n_done, summary.n_replaced) == (1, 1)
+    np.testing.assert_array_equal(gpuseg.read_labels(folders[1] / "001.png"), expected(image))
+    assert contents(folders[1])["overlay/001.png"] != before["overlay/001.png"]
+    assert totals(run_bands(*folders)) == (0, 2, 1)
+
+
+def test_the_output_of_another_command_is_kept(folders):
+    class Other(Bands):
+        command = "other"
+
+    run_bands(*folders)
+    summary = run_bands(*folders, Other(step=32))
+    assert totals(summary) == (0, 0, 3) and "was made by gpuseg bands" in summary.failures[0].error
+
+
+def test_overwrite_spares_foreign_files(folders):
+    picture(folders[1] / "000.png", 9)
+    assert totals(run_bands(*folders, overwrite=True)) == (2, 0, 1)
+
+
+def test_a_data_set_that_was_moved_goes_on_where_it_now_lies(folders, tmp_path):
+    run_bands(*folders)
+    moved = folders[0].rename(tmp_path / "moved")
+    assert totals(run_bands(moved, folders[1])) == (0, 3, 0)
+    picture(moved / "000.png", 50)
+    summary = run_bands(moved, folders[1])
+    assert (totals(summary), summary.n_replaced) == ((1, 2, 0), 1)
+    assert run_bands(moved, folders[1], Bands(step=32)).n_replaced == 3
+
+
+def test_a_rival_run_that_finishes_first_keeps_its_output(folders, tmp_path):
+    class Overtaken(Bands):
+        def maps(self, image, names):
+            run_bands(tmp_path / "second", folders[1])
+            return super().maps(image, names)
+
+    image = picture(tmp_path / "second" / "000.png", 77)
+    assert "another input" in run_bands(folders[0] / "000.png", folders[1], Overtaken()).failures[0].error
+    np.testing.assert_array_equal(gpuseg.read_labels(folders[1] / "000.png"), expected(image))
+
+
+@pytest.mark.parametrize("shard", [None, (1, 1)])
+def test_the_temporaries_of_a_live_run_are_left(folders, shard):
+    class Joined(Progress):
+        def start(self, summary):
+            temporary.write_text("partial")
+            assert totals(run_bands(*folders, shard=shard)) == (3, 0, 0)
+
+    temporary = folders[1] / f"{temporary_prefix('000.png')}-{'0' * 16}.part"
+    assert totals(run_bands(*folders, progress=Joined())) == (0, 3, 0)
+    assert temporary.exists()
+    run_bands(*folders)
+    assert not temporary.exists()
+
+
+def test_a_changed_sidecar_is_a_changed_input(tmp_path):
+    rasterio = pytest.importorskip("rasterio")
+    picture(tmp_path / "in" / "a.tif")
+    run_bands(tmp_path / "in", tmp_path / "out")
+    for left in (500.5, 7000.5):
+        (tmp_path / "in" / "a.tfw").write_text(f"1\n0\n0\n-1\n{left}\n99.5\n")
+        assert totals(run_bands(tmp_path / "in", tmp_path / "out")) == (1, 0, 0)
+        assert totals(run_bands(tmp_path / "in", tmp_path / "out")) == (0, 1, 0)
+        with rasterio.open(tmp_path / "out" / "a.tif") as labels:
+            assert labels.transform.c == left - 0.5
+
+
+class TestOutputsOfRelease2:
+    """``data/release-2`` holds an input and what ``gpuseg segment`` 0.2.0 made of it. Its note names no origin."""
+
+    @pytest.fixture(autouse=True)
+    def copied(self, tmp_path, monkeypatch):
+        shutil.copytree(Path(__file__).parent / "data" / "release-2", tmp_path, dirs_exist_ok=True)
+        monkeypatch.chdir(tmp_path)
+
+    def test_they_open_and_are_made_again_from_the_same_input(self):
+        old = gpuseg.read_labels("out/a.png")
+        assert gpuseg.runs.segment("in", "out", device="cpu").n_replaced == 1
+        np.testing.assert_array_equal(gpuseg.read_labels("out/a.png"), old)
+
+    def test_they_are_kept_where_their_origin_cannot_be_told(self):
+        picture("in/a.png")
+        assert "--overwrite" in gpuseg.runs.segment("in", "out", device="cpu").failures[0].error
+
+    def test_they_are_kept_from_another_command(self):
+        assert "was made by gpuseg segment" in run_bands("in", "out").failures[0].error

@@ -1,6 +1,7 @@
 import errno
 import os
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuseg import read_labels
-from gpuseg.runs import Progress, passage
+from gpuseg.runs import Progress, jobs, open_task
 from tests.runs.fakes import (
     REFUSED,
     TOO_LARGE,
@@ -75,7 +76,7 @@ def test_a_huge_image_goes_from_tiles_to_tiles(tmp_path, monkeypatch):
             return super().maps(image, names)
 
     shares = []
-    monkeypatch.setattr(passage, "_HUGE_BYTES", 100_000)
+    monkeypatch.setattr(open_task, "_HUGE_BYTES", 100_000)
     image = np.random.default_rng(0).integers(0, 250, (1100, 700), np.uint8)
     tifffile.imwrite(tmp_path / "huge.tif", image, tile=(256, 256))
     image[512, 512] = REFUSED
@@ -100,9 +101,9 @@ def test_reading_stays_a_bounded_way_ahead_of_writing(tmp_path, monkeypatch):
         def finish(self, outcome):
             leads.append(len(opened) - len(leads))
 
-    opened, leads, open_image = [], [], passage.open_image
+    opened, leads, open_image = [], [], jobs.open_image
     monkeypatch.setattr(
-        passage, "open_image", lambda path, **how: opened.append(path) or open_image(path, **how)
+        jobs, "open_image", lambda *given, **how: opened.append(given) or open_image(*given, **how)
     )
     pictures(tmp_path / "in", 100)
     run_bands(tmp_path / "in", tmp_path / "out", threads=1, progress=Watching())
@@ -140,3 +141,13 @@ def test_wrong_options_are_refused_before_anything_is_written(tmp_path, options,
     with pytest.raises((ValueError, TypeError), match=message):
         run_bands(tmp_path, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_one_thread_means_one_thread(tmp_path):
+    class Counting(Progress):
+        def finish(self, outcome):
+            assert set(threading.enumerate()) <= before
+
+    pictures(tmp_path / "in", 9)
+    before = set(threading.enumerate())
+    assert run_bands(tmp_path / "in", tmp_path / "out", threads=1, progress=Counting()).n_done == 9

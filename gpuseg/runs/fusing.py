@@ -1,0 +1,91 @@
+"""From label files to the file of their consensus."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuseg.consensus.api import fuse
+from gpuseg.files.finding import EXTRAS, LABEL_SUFFIXES, find_files, is_zarr
+from gpuseg.files.grid import Grid, Reading
+from gpuseg.files.labels import load_labels, open_stored
+from gpuseg.files.legend import Legend, distinct
+from gpuseg.files.stamps import read_kind
+from gpuseg.runs.inputs import expand_patterns
+
+
+def map_files(given: Sequence[str], output: Path) -> list[Path]:
+    """The files that were named, and those in the folders that were, apart from extras and an earlier result."""
+    paths: list[Path] = []
+    for path in map(Path, expand_patterns(given)):
+        if path.is_dir() and not is_zarr(path):
+            maps = (file for file in find_files(path, LABEL_SUFFIXES) if read_kind(file) not in EXTRAS)
+            paths += [file for file in maps if file.resolve() != output.resolve()]
+        else:
+            paths.append(path)
+    if not paths:
+        raise ValueError(f"there is no label file in {', '.join(given)}")
+    return paths
+
+
+class Members:
+    """The maps of some files. Several stacks give a map each; otherwise each plane is one."""
+
+    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
+        files = [load_labels(path, reading) for path in paths]
+        self._codings = [_coding_of(path, reading) for path in paths]
+        are_stacks = len(files) > 1 and all(file.values.ndim > 2 and not file.alternatives for file in files)
+        n_axes = files[0].values.ndim if are_stacks else 2
+        shape = files[0].values.shape[-n_axes:]
+        for path, file in zip(paths, files, strict=True):
+            own = file.values.shape if are_stacks else file.values.shape[-2:]
+            if own != shape:
+                raise ValueError(f"{path} has shape {own} but {paths[0]} has {shape}; pass maps of one image")
+            _check_place(path, file.grid, paths[0], files[0].grid)
+        self.maps = [member for file in files for member in file.values.reshape(-1, *shape)]
+        masks = [file.valid.reshape(-1, *shape).all(axis=0) for file in files if file.valid is not None]
+        self.mask = np.logical_and.reduce(masks) if masks else None
+        self.grid = replace(files[0].grid, shape=shape, axes=files[0].grid.axes[-n_axes:])
+        # Ids that were given plane by plane mean nothing from one plane to the next.
+        by_plane = any(coding.regions and coding.as_written and coding.ndim != 3 for coding in self._codings)
+        self.ndim = 3 if "Z" in self.grid.axes and not by_plane else 2
+
+    @property
+    def are_own_classes(self) -> bool:
+        """Whether all are class outputs of gpuseg."""
+        return all(coding.as_written and not coding.regions for coding in self._codings)
+
+    def legend(self) -> Legend:
+        """Of all the classes, shown as the first file that has each shows it."""
+        values = np.unique(np.concatenate([distinct(member) for member in self.maps]))
+        classes = tuple(values[values >= 0].tolist())
+        first = self._codings[0]
+        palette = {value: colour for value, colour in first.palette.items() if first.kind == "numbers"}
+        names = {value: name for coding in reversed(self._codings) for value, name in coding.names.items()}
+        return Legend(classes, Legend.of(classes).colours or first.kind == "colours", palette, names=names)
+
+    def fuse(self, **options: Any) -> tuple[np.ndarray, int, float]:
+        """The consensus of each plane or volume, the number of all its regions, and its mean ANMI."""
+        labels = np.empty(self.grid.shape, np.int32)
+        results = []
+        for index in np.ndindex(self.grid.shape[: -self.ndim]):
+            mask = None if self.mask is None else self.mask[index]
+            result = fuse([member[index] for member in self.maps], mask=mask, **options)
+            labels[index] = result.labels
+            results.append((result.n_regions, result.anmi))
+        return labels, sum(count for count, _ in results), float(np.mean([anmi for _, anmi in results]))
+
+
+def _coding_of(path: Path, reading: Reading) -> Any:
+    with open_stored(path, reading) as labels:
+        return labels.coding
+
+
+def _check_place(path: Path, grid: Grid, first_path: Path, first: Grid) -> None:
+    own = grid.georeference and grid.georeference.transform
+    theirs = first.georeference and first.georeference.transform
+    if own and theirs and not np.allclose(own, theirs, rtol=1e-9, atol=1e-3 * np.hypot(*own[:2])):
+        raise ValueError(f"{os.fspath(path)} lies on another grid than {first_path}; pass maps of one image")
