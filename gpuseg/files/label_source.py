@@ -65,6 +65,10 @@ class LabelSource(Source):
         found = np.unique(np.concatenate([distinct(self.read(box)) for box in block_boxes(self)]))
         return found[found >= 0].tolist()
 
+    def loaded(self) -> "LabelSource":
+        """The same labels, decoded once and kept."""
+        return replace(self, decode=held_in_memory(*self.decode(self.bounds)), chunks=None)
+
     def translated(self, table: Mapping[int, int]) -> "LabelSource":
         """With each value that is in ``table`` replaced."""
         table = {old: new for old, new in table.items() if old != new}

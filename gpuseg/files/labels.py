@@ -84,7 +84,7 @@ def load_labels(path: PathLike, reading: Reading = _PLAINLY) -> LabelFile:
     with open_stored(path, reading) as stored:
         with blaming(path):
             check_decoding(stored.bounds.size, 4)
-        labels = _by_itself(replace(stored, decode=held_in_memory(*stored.decode(stored.bounds))), path)
+        labels = _by_itself(stored.loaded(), path)
         values, missing = labels.decode(labels.bounds)
     coding = labels.coding
     valid = ~missing if missing is not None and missing.any() else None

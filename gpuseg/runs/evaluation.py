@@ -25,6 +25,7 @@ from gpuseg.runs.scores import Row, similarity, summary
 from gpuseg.runs.sparse_truth import EmptyPlanes, empty_planes, refuse_empty_planes, refuse_scribbles
 
 MAX_SCORED_CLASSES = 4096
+_PIXELS_AT_ONCE = 1 << 24  # Larger stacks are read a plane or a volume at a time.
 
 
 def evaluate(
@@ -131,6 +132,9 @@ class _Scorer:
             return str(error) or f"{pair.image}: out of memory"
 
     def _rows(self, pair: Pair, prediction: LabelSource, truth: LabelSource) -> Iterator[Row]:
+        if prediction.bounds.size <= _PIXELS_AT_ONCE:
+            prediction = prediction.loaded()
+            truth = truth.loaded()
         objects = self._masks.objects
         prediction = as_ids(prediction) if objects else prediction
         ndim = self._ndim or self._ndim_of(pair, prediction)
