@@ -20,6 +20,7 @@ from gpuseg.files.tiff_segments import SegmentReader, row_axis
 from gpuseg.files.tiff_series import (
     check_chain,
     choose_series,
+    path_of,
     paths_of,
     with_companion,
     without_absent_files,
@@ -92,7 +93,7 @@ class TiffSamples(Samples):
             chunks=self._stored_chunks(shape),
         )
         self.streams = self._row_axis is not None or series.dataoffset is not None
-        members = paths_of(self._series) - {tiff.filehandle.path} if tiff.is_ome else ()
+        members = paths_of(self._series) - {path_of(tiff)} if tiff.is_ome else ()
         self._has_members = bool(members)
         self.files += tuple(sorted({*members, *companions}))
         self._calibrate(chosen[0], ome_xml, orientation, place)
