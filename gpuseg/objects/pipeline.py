@@ -28,8 +28,9 @@ _SMALLEST_VOLUME_TILE = 160**3  # In a smaller one, most of the work would go in
 class Method(Protocol):
     """A way to find the objects of planes or of volumes."""
 
-    spacing: tuple[float, ...]
-    """The shape of a pixel. Its length is the number of axes that an object has."""
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The shape of a pixel. Its length is the number of axes that an object has."""
 
     def values(self, backend: Backend, index: tuple[int, ...], box: Box) -> tuple[Array, Array | None]:
         """The values for :func:`find_pieces` in a box of one plane or volume, and where it has no data."""
@@ -45,7 +46,7 @@ class Objects(NamedTuple):
     pieces: Any
     numbers: Array
     """The object of each value in ``pieces``."""
-    count: int
+    n_objects: int
 
     def read(self, box: Box) -> Array:
         """int32, delivered."""
@@ -67,7 +68,7 @@ class Objects(NamedTuple):
         sides = (1,) * (len(shape) - 2) + (self.backend.grain.tile_side,) * 2
         steps = [max(side // chunk, 1) * chunk for side, chunk in zip(sides, chunks, strict=True)]
         dtype = np.dtype(getattr(out, "dtype", np.int32))
-        _require_room(dtype, self.count)
+        _require_room(dtype, self.n_objects)
         for box, labels in self.boxes(steps):
             if dtype.kind == "u":
                 _require_room(dtype, int(labels.min()))

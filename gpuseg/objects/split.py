@@ -26,11 +26,13 @@ _SIGMA = 1.0
 _BLUR_REACH = 4
 _FIRST_REACH = 24
 
-# The dip that two parts of one object may have between them, in pixels, where their peaks are 8 pixels deep.
-_TOLERANCE = 0.45
+# The dip, in pixels, that two parts of one object may have between them. It is scaled by powers of four ratios,
+# which were fitted to nuclei and to drawn discs, ellipses and rods.
+_TOLERANCE = 0.6
 _USUAL_DEPTH = 8
-_ROD_STRETCH = 1.5  # Beyond this, dips of up to a pixel are taken for the steps of a straight outline.
-_LEAST_DIP = 0.05
+_POWERS = {"depth": 0.6, "likeness of depths": 0.6, "gain in fit": 1.6, "stretch": 1.25}
+_ROD_STRETCH = 2  # Beyond this, dips of up to a pixel are taken for the steps of a straight outline.
+_LEAST_DIP = 0.1
 _LEAST_MISFIT = 0.005
 
 
@@ -161,12 +163,14 @@ class _ByShape(NamedTuple):
         filled = ellipse_fill(xp, graph.moments) * graph.moments.counts
         misfit_apart = xp.maximum(1 - (filled.take(first) + filled.take(second)) / both.counts, 0)
         misfit_together = xp.maximum(1 - ellipse_fill(xp, both), 0)
-        gain_in_fit = (misfit_apart + _LEAST_MISFIT) / (misfit_together + _LEAST_MISFIT)
 
         # A rod is much larger than the balls at two of its peaks.
-        balls = BALL_VOLUME[ndim] * math.prod([depths] * ndim)
-        stretch = both.counts * math.prod(self.spacing) / (balls.take(first) + balls.take(second))
-
-        scale = xp.sqrt(lower / _USUAL_DEPTH)
-        tolerance = _TOLERANCE * scale * xp.sqrt(scale) * stretch * gain_in_fit
-        return xp.maximum(tolerance, xp.minimum(stretch - _ROD_STRETCH, 1)) / dip - 1
+        balls = BALL_VOLUME[ndim] * depths**ndim
+        ratios = {
+            "depth": lower / _USUAL_DEPTH,
+            "likeness of depths": lower / xp.maximum(depths.take(first), depths.take(second)),
+            "gain in fit": (misfit_apart + _LEAST_MISFIT) / (misfit_together + _LEAST_MISFIT),
+            "stretch": both.counts * math.prod(self.spacing) / (balls.take(first) + balls.take(second)),
+        }
+        tolerance = _TOLERANCE * math.prod(ratios[name] ** power for name, power in _POWERS.items())
+        return xp.maximum(tolerance, xp.minimum(ratios["stretch"] - _ROD_STRETCH, 1)) / dip - 1
