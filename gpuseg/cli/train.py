@@ -135,8 +135,17 @@ def _fit_objects(examples: "Examples", options: argparse.Namespace, backend: "Ba
     from gpuseg import ObjectSegmenter
     from gpuseg.objects.report import format_report
 
-    model = ObjectSegmenter(ndim=options.ndim, random_state=options.seed, device=backend)
-    model.fit(examples.images, examples.masks, spacing=options.spacing, bands=examples.bands)
+    model = ObjectSegmenter(
+        ndim=options.ndim, normalize=options.normalize, random_state=options.seed, device=backend
+    )
+    model.fit(
+        examples.images,
+        examples.masks,
+        empty=options.empty,
+        spacing=options.spacing,
+        unit=examples.unit,
+        bands=examples.bands,
+    )
     return model, format_report(model.report_)
 
 

@@ -18,12 +18,12 @@ from gpuseg.core.box import Box, PerAxis
 from gpuseg.core.source import ArraySource, Source
 from gpuseg.execute.jobs import run_jobs
 from gpuseg.objects.learned import ByModel
-from gpuseg.objects.lessons import Lesson, read_lessons
+from gpuseg.objects.lessons import read_lessons
 from gpuseg.objects.pipeline import Objects, check_out, find_objects
 from gpuseg.objects.selection import PRIORS, Judge, judge_by
 from gpuseg.objects.zones import ZONES
 
-_PARAMETERS = ("ndim", "random_state", "device", "threads")
+_PARAMETERS = ("ndim", "normalize", "random_state", "device", "threads")
 _MOST_SIGMA = 16
 
 
@@ -37,6 +37,8 @@ class ObjectSegmenter:
     ----------
     ndim : {2, 3}
         With 3, objects are solids. With 2, a volume is taken plane by plane.
+    normalize : {"auto", "fixed", "image"}
+        As for :class:`PixelClassifier`.
     random_state : int or None
         On the CPU, one seed gives one model.
     device : {"auto", "cpu", "cuda", "cuda:N"}
@@ -48,7 +50,7 @@ class ObjectSegmenter:
     ----------
     report_ : dict
         That of the pixel classifier, and ``"n_objects"``.
-    n_channels_, bands_, spacing_
+    n_channels_, bands_, spacing_, unit_, normalize_
         As for :class:`PixelClassifier`.
 
     Examples
@@ -66,11 +68,13 @@ class ObjectSegmenter:
         self,
         *,
         ndim: int = 2,
+        normalize: str = "auto",
         random_state: int | None = 0,
         device: Device = "auto",
         threads: int | None = None,
     ) -> None:
         self.ndim = ndim
+        self.normalize = normalize
         self.random_state = random_state
         self.device = device
         self.threads = threads
@@ -81,7 +85,9 @@ class ObjectSegmenter:
         masks: Any,
         *,
         channel_axis: ChannelAxis = "auto",
+        empty: str | None = None,
         spacing: Any = None,
+        unit: str | None = None,
         bands: Sequence[int] | None = None,
     ) -> Self:
         """Train on one image or volume and its mask, or on any number of them.
@@ -92,7 +98,7 @@ class ObjectSegmenter:
             Their labelled parts are held in memory.
         masks : array of whole numbers with one value for each pixel, or an iterable of them
             0 is the background, objects that touch have different numbers, and negative pixels are unlabelled.
-        channel_axis, spacing, bands
+        channel_axis, empty, spacing, unit, bands
             As for :meth:`PixelClassifier.fit`.
         """
         from gpuseg.objects.training import train
@@ -105,20 +111,18 @@ class ObjectSegmenter:
         )
         resolve(self.device, self.threads)
         host = resolve("cpu", self.threads)
-
-        def fit_stack(lessons: Sequence[Lesson]) -> PixelClassifier:
-            stack = PixelClassifier((), **self.get_params())
-            return stack.fit([one.image for one in lessons], [one.zones for one in lessons], bands=bands)
-
-        return self._adopt(
-            train(host, read_lessons(host, examples, ndim), fit_stack, np.random.default_rng(seed))
-        )
+        lessons = read_lessons(host, examples, ndim, skip_empty=empty == "unlabelled")
+        stack = PixelClassifier((), **self.get_params())
+        images = [lesson.image for lesson in lessons]
+        stack.fit(images, [lesson.zones for lesson in lessons], empty=empty, unit=unit, bands=bands)
+        return self._adopt(train(host, lessons, stack, np.random.default_rng(seed)))
 
     def predict(
         self,
         image: Any,
         *,
         channel_axis: ChannelAxis = "auto",
+        on_shift: str = "refuse",
         spacing: Any = None,
         tile: int | None = None,
         out: Any = None,
@@ -131,10 +135,15 @@ class ObjectSegmenter:
         source = self._source(image, channel_axis)
         check_out(out, source.shape)
         tile = None if tile is None else whole_number(tile, "tile", 1)
-        return self._find(*self._method(source, spacing), tile).whole(out)
+        return self._find(*self._method(source, on_shift, spacing), tile).whole(out)
 
     def predict_many(
-        self, images: Iterable[Any], *, channel_axis: ChannelAxis = "auto", spacing: Any = None
+        self,
+        images: Iterable[Any],
+        *,
+        channel_axis: ChannelAxis = "auto",
+        on_shift: str = "refuse",
+        spacing: Any = None,
     ) -> Iterator[Array]:
         """The objects of any iterable of images of any sizes: lazily and in order."""
         self.to_model()
@@ -144,17 +153,17 @@ class ObjectSegmenter:
         def results() -> Iterator[Array]:
             for is_small, group in itertools.groupby(sources, lambda source: source.bounds.size <= limit):
                 if is_small:
-                    yield from self._side_by_side(group, spacing)
+                    yield from self._side_by_side(group, on_shift, spacing)
                 else:
-                    yield from (self.predict(source, spacing=spacing) for source in group)
+                    yield from (self.predict(source, on_shift=on_shift, spacing=spacing) for source in group)
 
         return results()
 
     def predict_boxes(
-        self, source: Source, chunks: PerAxis, *, spacing: Any = None
+        self, source: Source, chunks: PerAxis, *, on_shift: str = "refuse", spacing: Any = None
     ) -> Iterator[tuple[Box, Array]]:
         """For gpuseg's own pipelines: each box of a grid of ``chunks`` with its labels, in raster order."""
-        yield from self._find(*self._method(self._source(source, "auto"), spacing)).boxes(chunks)
+        yield from self._find(*self._method(self._source(source, "auto"), on_shift, spacing)).boxes(chunks)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which appears whole or not at all."""
@@ -213,6 +222,8 @@ class ObjectSegmenter:
         self.n_channels_ = model.form.n_channels
         self.bands_ = model.bands
         self.spacing_ = model.spacing
+        self.unit_ = model.unit
+        self.normalize_ = model.normalize
         return self
 
     def _source(self, image: Any, channel_axis: ChannelAxis) -> Source:
@@ -221,10 +232,14 @@ class ObjectSegmenter:
             image, channel_axis, "image", ndim=model.ndim, n_channels=self.n_channels_, bands=model.bands
         )
 
-    def _method(self, source: Source, spacing: Any, *, many: bool = False) -> tuple[Backend, ByModel]:
+    def _method(
+        self, source: Source, on_shift: str, spacing: Any, *, many: bool = False
+    ) -> tuple[Backend, ByModel]:
         model = self.to_model()
         self._stack.set_params(device=self.device, threads=self.threads)
-        predictor = self._stack.predictor(["probabilities"], spacing=spacing, like=source, many=many)
+        predictor = self._stack.predictor(
+            ["probabilities"], on_shift=on_shift, spacing=spacing, like=source, many=many
+        )
         backend = predictor.backend
         if backend.describe() not in self._judges:
             with backend.active():
@@ -237,11 +252,11 @@ class ObjectSegmenter:
         source = method.image.source
         return find_objects(backend.for_inputs(source), method, source.shape, tile)
 
-    def _side_by_side(self, sources: Iterable[Source], spacing: Any) -> Iterator[Array]:
+    def _side_by_side(self, sources: Iterable[Source], on_shift: str, spacing: Any) -> Iterator[Array]:
         def take(source: Source) -> ByModel:
             # A copy, since the caller may reuse its buffer for the next.
             copy = ArraySource(source.read(source.bounds).copy(), source.ndim, source.spacing)
-            return self._method(copy, spacing, many=True)[1]
+            return self._method(copy, on_shift, spacing, many=True)[1]
 
         def work(worker: Backend, method: ByModel) -> Array:
             return self._find(worker, method).whole()

@@ -29,8 +29,8 @@ class Lesson(NamedTuple):
     """Of each object, in pixels of the finest axis."""
 
 
-def read_lessons(host: Backend, examples: Iterable[Example], ndim: int) -> list[Lesson]:
-    """Each plane or volume that has labels, as far as they reach."""
+def read_lessons(host: Backend, examples: Iterable[Example], ndim: int, *, skip_empty: bool) -> list[Lesson]:
+    """Each plane or volume that has labels, as far as they reach. With ``skip_empty``, each that has objects."""
     checker = MaskChecker((), objects=True)
     lessons = []
     n_values = 0
@@ -38,7 +38,7 @@ def read_lessons(host: Backend, examples: Iterable[Example], ndim: int) -> list[
     for example in examples:
         for image, mask in _sections(example, ndim):
             blocks = list(checker.blocks(mask, f"masks{example.subscript}"))
-            if not blocks:
+            if not blocks or (skip_empty and not any(block.max() > 0 for _, block in blocks)):
                 continue
             corners = np.array([box for box, _ in blocks])
             labelled = Box(

@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from gpuseg.backends import Backend
+from gpuseg.backends.forest import Forest
 from gpuseg.classifier.boosters import export_lightgbm, no_trees
 from gpuseg.classifier.estimator import PixelClassifier
+from gpuseg.classifier.guest import LIGHTGBM_THREADS, Stop, run_apart
 from gpuseg.classifier.model import Learner, Model
 from gpuseg.classifier.placement import lightgbm_options
 from gpuseg.core.box import Box
@@ -73,13 +75,13 @@ class Examples(NamedTuple):
 def train(
     host: Backend,
     lessons: Sequence[Lesson],
-    fit_stack: Callable[[Sequence[Lesson]], PixelClassifier],
+    stack: PixelClassifier,
     random: np.random.Generator,
 ) -> Model:
-    stack = fit_stack(lessons)
+    """The model of a ``stack`` that has learnt the zones of the lessons, with the forests that go on from it."""
     depths = np.concatenate([lesson.depths for lesson in lessons])
     sigma = float(np.clip(np.median(depths) * _SIGMA_PER_DEPTH, *_SIGMAS))
-    cases = list(_cases(host, lessons, stack, fit_stack, sigma, random))
+    cases = list(_cases(host, lessons, stack, sigma, random))
     small_size = _small_size(stack.to_model(), lessons)
     joining, keeping = fit_forests(host, cases, small_size, random)
     model = stack.to_model()
@@ -117,7 +119,6 @@ def _cases(
     host: Backend,
     lessons: Sequence[Lesson],
     stack: PixelClassifier,
-    fit_stack: Callable[[Sequence[Lesson]], PixelClassifier],
     sigma: float,
     random: np.random.Generator,
 ) -> Iterator[Case]:
@@ -127,14 +128,11 @@ def _cases(
     windows = _windows(lessons, random)
     for fold in range(n_folds):
         others = [lesson for index, lesson in enumerate(lessons) if index % n_folds != fold]
-        try:
-            stranger = fit_stack(others) if others else stack
-        except ValueError:  # The other images may not hold enough to learn from.
-            stranger = stack
+        stranger = _fitted_again(stack, others) if others else stack
         for index in range(fold, len(lessons), n_folds):
             lesson = lessons[index]
-            image = stack.predictor(like=lesson.image).check(lesson.image)
-            predictor = stranger.predictor(["probabilities"], like=lesson.image)
+            image = stack.predictor(on_shift="accept", like=lesson.image).check(lesson.image)
+            predictor = stranger.predictor(["probabilities"], on_shift="accept", like=lesson.image)
             spacing = training_units(model, lesson.image.spacing)
             for box, outputs in zip(
                 windows[index], predictor.boxes(lesson.image, windows[index]), strict=True
@@ -149,6 +147,15 @@ def _cases(
                     maps = make_maps(host, outputs["probabilities"], stranger.classes_, brightness, **options)
                     if maps[..., 0].any():
                         yield make_case(host, maps, lesson.objects[box.slices], spacing)
+
+
+def _fitted_again(stack: PixelClassifier, lessons: Sequence[Lesson]) -> PixelClassifier:
+    """A like stack from fewer lessons, or the same one if those do not hold enough to learn from."""
+    other = PixelClassifier(**stack.get_params() | {"normalize": stack.normalize_})
+    try:
+        return other.fit([one.image for one in lessons], [one.zones for one in lessons], empty="background")
+    except ValueError:
+        return stack
 
 
 def _windows(lessons: Sequence[Lesson], random: np.random.Generator) -> dict[int, list[Box]]:
@@ -238,4 +245,9 @@ def _fit_forest(
         init_score=PRIORS[name](host, traits, small_size),
     )
     options = {**_LIGHTGBM, **lightgbm_options("cpu"), "seed": int(random.integers(2**31 - 1))}
-    return Learner(export_lightgbm(lightgbm.train(options, data, _N_TREES)), tuple(traits))
+
+    def boost(stop: Stop) -> Forest:
+        with LIGHTGBM_THREADS.at_most(1, stop):
+            return export_lightgbm(lightgbm.train(options, data, _N_TREES, callbacks=[stop.check]))
+
+    return Learner(run_apart(host, boost), tuple(traits))
