@@ -11,7 +11,6 @@ from gpuseg.backends import Array, Device, resolve
 from gpuseg.consensus import paper
 from gpuseg.consensus.batch import segment_inputs, segment_stream
 from gpuseg.consensus.classes import fuse_classes
-from gpuseg.consensus.fine import fine_goal
 from gpuseg.consensus.fuse_maps import fuse_regions
 from gpuseg.consensus.fusion import Rules
 from gpuseg.consensus.inputs import as_input, each_with_its_own, kept
@@ -140,18 +139,6 @@ def segment_many(
             yield from segment_stream(backend, chain([first], inputs), request)
 
     return results()
-
-
-def works_in_tiles(
-    shape: tuple[int, ...],
-    *,
-    preset: str = "default",
-    n_regions: int | None = None,
-    min_size: int | None = None,
-    size: float | None = None,
-) -> bool:
-    """Whether :func:`segment` finds fine regions in a grid of ``shape``, and so reads a large one in tiles."""
-    return fine_goal(tuple(shape), as_request(preset, n_regions, min_size, size, "auto")) is not None
 
 
 def ensemble(

@@ -22,6 +22,7 @@ _NEIGHBOUR_ODDS = (
     4.0  # How much likelier each neighbour makes its own class, where classes come in large patches.
 )
 _PASSES = 2
+_NEAR = 2  # Pixels.
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,17 @@ def fuse_classes(backend: Backend, members: Sequence[Array], mask: Any, votes: n
     atoms = find_atoms(backend, maps[None], votes)
     if atoms.starts[-1]:
         values, tables = _name_classes(backend, members, maps, n_labels)
-        cells, firsts, sizes = gather_cells(*backend.download_all(cell_keys(backend, atoms), atoms.sizes))
+        keys, atom_sizes = backend.download_all(cell_keys(backend, atoms), atoms.sizes)
+        cells, firsts, _ = gather_cells(keys, atom_sizes)
         ids = backend.to_host(atoms.signatures[:, backend.to_device(firsts)])
         said = np.stack([table[own] for table, own in zip(tables, ids, strict=True)], axis=1)
         cell_map = look_up(backend, backend.to_device(cells), atoms.regions[0], -1)
-        indices, probabilities = _with_neighbours(
-            backend, judge_cells(said, sizes, votes, len(values)), cell_map
-        )
+        disputed = (said != said[:, :1]).any(axis=1)
+        counted = _pixels_near(backend, disputed, cell_map)
+        sizes = atom_sizes[disputed[cells]].astype(float)
+        n_disputes = sizes.sum() ** 2 / max(np.square(sizes).sum(), 1)  # Kish's effective number of atoms.
+        verdicts = judge_cells(said, counted, votes, len(values), n_disputes)
+        indices, probabilities = _with_neighbours(backend, verdicts, cell_map)
     else:
         values = np.zeros(1, np.int32)
         indices = atoms.regions[0]
@@ -93,6 +98,17 @@ def _name_classes(
             f"the maps hold values up to {abs(values).max():.0f}; with classes=True they must fit int32"
         )
     return values.astype(np.int32), [values.searchsorted(own).astype(np.int32) for own in used]
+
+
+def _pixels_near(backend: Backend, disputed: np.ndarray, cell_map: Array) -> np.ndarray:
+    """Each cell's pixels in or near a disputed one. Nobody errs deep inside a class, so that says nothing of skill."""
+    near = look_up(backend, backend.to_device(disputed, np.int8), cell_map, 0)
+    for _ in range(_NEAR):
+        before = near.copy()
+        for own, following in neighbour_slices(near.ndim):
+            near[own] |= before[following]
+            near[following] |= before[own]
+    return backend.to_host(measure(backend, backend.xp.where(near, cell_map, np.int32(-1)), len(disputed))[0])
 
 
 def _with_neighbours(backend: Backend, verdicts: Verdicts, cell_map: Array) -> tuple[Array, Array]:

@@ -59,14 +59,22 @@ def link_seeds(similarity: np.ndarray, sizes: np.ndarray, ladder: np.ndarray, gr
             groups[seed, i] = group[seed]
 
 
-def settle_groups(similarity: np.ndarray, sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Move seeds to the group that they are most similar to, until none moves or a group would be left empty."""
+def settle_groups(
+    signatures: np.ndarray, votes: np.ndarray, sizes: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Let each member's regions stand for the groups that they overlap best, and let the members vote on each seed.
+
+    That is repeated until no seed moves, or a group would be left empty.
+    """
     names, places = np.unique(groups, return_inverse=True)
     for _ in range(_MOST_MOVES):
-        order = np.argsort(places, kind="stable")
-        starts = places[order].searchsorted(np.arange(len(names)))
-        totals = np.add.reduceat((similarity * sizes)[:, order], starts, axis=1)
-        best = (totals / np.bincount(places, sizes)).argmax(axis=1)
+        tally = np.zeros((len(groups), len(names)), np.int64)
+        for labels, vote in zip(signatures, votes.tolist(), strict=True):
+            shared = np.zeros((labels.max() + 1, len(names)))
+            np.add.at(shared, (labels, places), sizes)
+            overlaps = shared / (shared.sum(axis=0) + shared.sum(axis=1, keepdims=True))
+            tally[np.arange(len(groups)), overlaps.argmax(axis=1)[labels]] += vote
+        best = tally.argmax(axis=1)
         if (best == places).all() or len(np.unique(best)) < len(names):
             break
         places = best

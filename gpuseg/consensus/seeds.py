@@ -62,9 +62,9 @@ def group_seeds(seeds: Seeds, votes: np.ndarray, ladder: np.ndarray, settle: boo
     groups = np.zeros((*seeds.sizes.shape, len(ladder)), np.int16)
     for i in np.flatnonzero(seeds.counts):
         own = slice(seeds.counts[i])
-        agreements = count_agreements(seeds.signatures[i, :, own].copy(), votes)
-        link_seeds(agreements.copy() if settle else agreements, seeds.sizes[i, own], ladder, groups[i])
+        signatures = seeds.signatures[i, :, own].copy()
+        link_seeds(count_agreements(signatures, votes), seeds.sizes[i, own], ladder, groups[i])
         if settle:
             for cut in groups[i, own].T:
-                cut[:] = settle_groups(agreements, seeds.sizes[i, own], cut)
+                cut[:] = settle_groups(signatures, votes, seeds.sizes[i, own], cut)
     return groups

@@ -8,9 +8,7 @@ from gpuseg.backends.jit import jit
 
 _ROUNDS = 30
 _SETTLED = 1e-4
-# Nobody errs in the plain inside of a class, so it says nothing about skill, and would drown what does. The
-# undisputed pixels of all classes together count for no more than this share of the disputed ones.
-_UNDISPUTED = 0.7
+_FEW_DISPUTES = 4
 
 
 class Verdicts(NamedTuple):
@@ -22,10 +20,15 @@ class Verdicts(NamedTuple):
     """(2, n_cells) float32."""
 
 
-def judge_cells(said: np.ndarray, sizes: np.ndarray, votes: np.ndarray, n_classes: int) -> Verdicts:
-    """Expectation maximisation, from the (n_cells, N) int32 class that each member gives each cell."""
-    disputed = (said != said[:, :1]).any(axis=1)
-    counted = np.where(disputed, sizes, np.minimum(sizes, _UNDISPUTED * sizes[disputed].sum() / n_classes))
+def judge_cells(
+    said: np.ndarray, counted: np.ndarray, votes: np.ndarray, n_classes: int, n_disputes: float
+) -> Verdicts:
+    """Expectation maximisation, from the (n_cells, N) int32 class that each member gives each cell.
+
+    ``counted`` has the pixels of each cell from which skills are learned, and ``n_disputes`` is the number of places
+    where the members differ. With few, skill and luck cannot be told apart, so the result stays near a plain vote.
+    """
+    trust = n_disputes / (n_disputes + _FEW_DISPUTES)
     say = (votes / votes.mean())[:, None, None]
     right = np.eye(n_classes)
     # The first round is a soft vote. After it, evidence is the log of each member's confusion matrix.
@@ -37,9 +40,12 @@ def judge_cells(said: np.ndarray, sizes: np.ndarray, votes: np.ndarray, n_classe
         confusions = _weigh_cells(said, counted, evidence, prior, *verdicts)
         if abs(verdicts.probabilities[0] - before).max() < _SETTLED:
             break
-        prior = np.log(confusions[0].sum(axis=1) + 1)
+        prior = trust * np.log(confusions[0].sum(axis=1) + 1)
         confusions += 0.5 + right
-        evidence = say * np.log(confusions / confusions.sum(axis=2, keepdims=True))
+        learned = np.log(confusions / confusions.sum(axis=2, keepdims=True))
+        accuracy = (confusions * right).sum() / confusions.sum()
+        plain = right * max(np.log(accuracy * max(n_classes - 1, 1) / max(1 - accuracy, 1e-9)), 1)
+        evidence = say * (trust * learned + (1 - trust) * plain)
     return verdicts
 
 

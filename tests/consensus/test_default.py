@@ -12,7 +12,7 @@ from sklearn.metrics import normalized_mutual_info_score
 import gpuseg
 from gpuseg.consensus.atoms import find_atoms
 from gpuseg.consensus.batch import segment_batch
-from gpuseg.consensus.default import pipeline, scale
+from gpuseg.consensus.default import scale
 from gpuseg.consensus.default.levels import as_levels
 from gpuseg.consensus.request import Image, Request
 from gpuseg.consensus.seeds import choose_seeds
@@ -231,7 +231,6 @@ def test_any_array_gives_connected_regions(image, n_regions, min_size):
 def test_devices_agree_on_a_mixed_batch(cpu, cuda, monkeypatch):
     monkeypatch.setattr(scale, "_NEAR", 0)
     monkeypatch.setattr(scale, "scaled_shape", lambda shape, *_: (shape[0] // 2, shape[1] // 2))
-    monkeypatch.setattr(pipeline, "choose_scale", scale.choose_scale.__wrapped__)
     holed = photo(36, 44) / 255
     holed[:9, :11] = np.nan
     bands = np.dstack([photo(30, 30), photo(30, 30, left=0)])

@@ -7,7 +7,9 @@ from skimage.segmentation import slic
 from sklearn.metrics import normalized_mutual_info_score
 
 import gpuseg
+from gpuseg.consensus import walk
 from gpuseg.consensus.members import dense_members
+from gpuseg.ops.walker import solve
 from tests.consensus_reference import by_first_pixel, photo
 from tests.host import host_backend, traffic
 
@@ -137,6 +139,8 @@ def test_the_walk_on_pixels_is_as_good(backend, maps):
         {"weights": [1]},
         {"n_regions": 0},
         {"level": "x"},
+        {"solver": "lu"},
+        {"n_regions": 2, "classes": True},
     ],
 )
 def test_errors_name_the_argument(maps, wrong):
@@ -167,3 +171,35 @@ def test_more_members_add_no_launches_or_waits(maps):
             gpuseg.fuse(members, device=host_backend())
         totals.append(traffic.totals(seen))
     assert totals[0] == totals[1]
+
+
+def discs(centres, radius, shape=(80, 80)):
+    places = np.indices(shape).T
+    return np.array([(((places - centre) ** 2).sum(axis=-1) < radius**2).T for centre in centres])
+
+
+@pytest.mark.parametrize("shape", [(60, 60), (24, 40, 40)])
+def test_masks_of_one_small_object_fuse_to_their_majority(backend, shape):
+    shifts = np.array([(0, 0, 0), (1, 4, 0), (0, 0, 5), (-2, -4, 2), (0, 1, -4)])[:, -len(shape) :]
+    masks = discs(np.array(shape) // 2 + shifts, 7, shape)
+    result = gpuseg.fuse(masks, device=backend)
+    assert result.n_regions == 2
+    assert np.mean((result.labels == 2) != (masks.mean(axis=0) > 0.5)) < 0.1 * masks[0].mean()
+    np.testing.assert_array_equal(result.cut(2), result.labels)
+    assert result.confidence.shape == result.boundaries.shape == shape
+
+
+def test_a_volume_of_equal_planes_is_fused_as_one_plane(cpu, maps):
+    flat = gpuseg.fuse(maps, device=cpu)
+    deep = gpuseg.fuse(maps[:, None].repeat(3, axis=1), device=cpu)
+    np.testing.assert_array_equal(deep.labels, [flat.labels] * 3)
+    np.testing.assert_array_equal(deep.boundaries, [flat.boundaries] * 3)
+
+
+def test_both_solvers_give_the_same_labels(backend, maps, monkeypatch):
+    systems = []
+    monkeypatch.setattr(walk, "solve", lambda *a, **options: systems.append(options) or solve(*a, **options))
+    direct = gpuseg.fuse(maps, solver="direct", device=backend)
+    assert systems == []
+    np.testing.assert_array_equal(gpuseg.fuse(maps, solver="cg", device=backend).labels, direct.labels)
+    assert systems == [{"method": "cg"}]

@@ -28,3 +28,10 @@ def test_parts_are_nearly_as_good_as_the_whole(backend, monkeypatch):
     np.testing.assert_array_equal(result.confidence > 0, mask)
     assert [result.cut(k).max() for k in (2, 11)] == [2, 11]
     assert gpuseg.fuse(members, n_regions=35, device=backend).n_regions == 35
+
+
+def test_a_volume_is_fused_in_parts_too():
+    labels = np.arange(1200).reshape(10, 10, 12).repeat(2, axis=0).repeat(2, axis=2)
+    result = gpuseg.fuse([labels, 5 - labels], device="cpu")
+    np.testing.assert_array_equal(result.labels, labels + 1)
+    assert result.cut(600).max() == 600 and result.confidence.min() == 1

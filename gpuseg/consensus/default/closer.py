@@ -1,6 +1,8 @@
 """Looking closer where the main parts explain little of a picture: at cells, at ink, or at one small object."""
 
+import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -21,6 +23,7 @@ _ROUGHEST = (
     0.12  # How uneven the ground may be where nothing is explained. The more is, the plainer it must be.
 )
 _MISSED = 0.1  # The share of the objects' pixels that the main parts must have missed.
+_THUMBNAIL = 64 * 64  # Up to this size, nothing is too small for the main parts.
 _SIGMAS = (0, 1.5)
 
 
@@ -37,15 +40,16 @@ def look_closer(
     if backend.results_on_gpu:
         labels = backend.download_all(*labels)
     final = list(results)
-    start = 0
-    for stack, planes, sample in zip(levels, small, samples, strict=True):
-        explained, shows_objects = judge_samples(sample, np.stack(labels[start : start + len(stack)]))
+    bounds = pairwise(accumulate(map(len, levels), initial=0))
+    for stack, planes, sample, (start, stop) in zip(levels, small, samples, bounds, strict=True):
+        if math.prod(stack.shape[1:-1]) <= _THUMBNAIL:
+            continue
+        explained, shows_objects = judge_samples(sample, np.stack(labels[start:stop]))
         for i in np.flatnonzero(shows_objects | (explained < _NOTHING)).tolist():
             roughest = _ROUGHEST * (1 - explained[i])
             if shows_objects[i] or _has_a_peak(backend, planes[i], roughest):
                 parts = results[start + i]
                 final[start + i] = _objects_instead(backend, parts, stack[i], roughest) or parts
-        start += len(stack)
     return final
 
 

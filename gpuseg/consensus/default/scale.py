@@ -1,6 +1,5 @@
 """The scale at which the default preset looks at an image: relative to its size."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -28,7 +27,6 @@ class Scale(NamedTuple):
     """``SMALLEST`` of the image, in pixels."""
 
 
-@functools.lru_cache(1024)
 def choose_scale(shape: Shape, spacing: tuple[float, ...] | None, request: Request) -> Scale:
     area = math.prod(shape)
     n_pixels = PIXELS if len(shape) == 2 else VOXELS
