@@ -88,7 +88,8 @@ class NiftiSamples(Samples):
             array = StoredArray(self._scratch, 0, self.stored_shape, self._stored)
         else:
             array = np.frombuffer(bytearray().join(blocks), self._stored).reshape(self.stored_shape)
-        self._stream.read(1)  # At its end, gzip checks all that it gave.
+        while self._stream.read(1 << 20):  # Only at its end does gzip check what it gave.
+            pass
         return array
 
 

@@ -81,7 +81,9 @@ class SliceSamples(Samples):
 
     def _window(self, index: int, key: tuple[slice, ...]) -> np.ndarray:
         if index in self._offsets:
-            return StoredArray(self._scratch, self._offsets[index], self.stored_shape[1:], self.dtype)[key]
+            return StoredArray(
+                self._scratch, self._offsets[index], self.stored_shape[1:], self.dtype, lock=self._lock
+            )[key]
         path = self._paths[index]
         with self._open_slice(path) as plane, blaming(path):
             self._check_alike(plane)

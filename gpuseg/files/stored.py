@@ -6,7 +6,8 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from typing import BinaryIO, Literal
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -32,6 +33,7 @@ class StoredArray:
         dtype: np.dtype,
         threads: int = 1,
         order: Literal["C", "F"] = "C",
+        lock: AbstractContextManager[Any] | None = None,
     ) -> None:
         self._file = file
         self._offset = offset
@@ -39,7 +41,7 @@ class StoredArray:
         self._dtype = dtype
         self._threads = threads
         self._order = order
-        self._lock = threading.Lock()
+        self._lock = lock or threading.Lock()  # Guards the position in the file.
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
         """A new array. The slices have both their ends."""

@@ -177,8 +177,9 @@ class TiffSamples(Samples):
         series = self._series[which]
         if series.dataoffset is not None and not self._has_members:
             stored = self.dtype.newbyteorder(self._tiff.byteorder)
-            with self._lock:
-                return StoredArray(self._file, series.dataoffset, series.shape, stored, self._threads)[key]
+            return StoredArray(
+                self._file, series.dataoffset, series.shape, stored, self._threads, lock=self._lock
+            )[key]
         if self._row_axis is not None:
             return self._segments.read(series, self._row_axis, key)
         with self._lock:  # Pages that do not follow the axes are decoded once.

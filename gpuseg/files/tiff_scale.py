@@ -1,12 +1,13 @@
 """The size of a pixel, wherever a microscope or a scanner puts it in a TIFF."""
 
+import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
 from xml.etree import ElementTree
 
-from gpuseg.files.grid import CENTIMETRE, INCH
+from gpuseg.files.grid import CENTIMETRE, INCH, length_unit
 
 Lengths: TypeAlias = dict[str, tuple[Any, Any]]
 """The size of a pixel and its unit, by axis."""
@@ -36,17 +37,18 @@ def scale_of(tiff: Any, page: Any, ome_xml: str | None, image: int) -> tuple[Len
             for axis in "ZYX"
             if (key := f"PhysicalSize{axis}") in stated
         }
-        return lengths, {"container": "ome", "metadata": stated, "resolution": resolution}
-    if tiff.is_imagej:
-        stated = {key: value for key, value in tiff.imagej_metadata.items() if key in _IMAGEJ_KEYS}
-        return _imagej(stated, resolution), {
-            "container": "imagej",
+        return lengths or _from_tags(resolution), {
+            "container": "ome",
             "metadata": stated,
             "resolution": resolution,
         }
+    if (described := _imagej_fields(tiff, page, resolution)) is not None:
+        stated = {key: value for key, value in described.items() if key in _IMAGEJ_KEYS}
+        fields = {"container": "imagej", "metadata": stated, "resolution": resolution}
+        return _imagej(stated, resolution), fields
     for read in (read for flag, read in _VENDORS.items() if getattr(page, flag)):
         # A vendor's block may lack the size, or hold it in a form of its own.
-        with suppress(KeyError, TypeError, ValueError, IndexError):
+        with suppress(KeyError, TypeError, ValueError, IndexError, ElementTree.ParseError):
             return read(tiff, page), {"container": "tiff"}
     return _from_tags(resolution), {"container": "tiff", "resolution": resolution}
 
@@ -58,15 +60,26 @@ def _from_tags(resolution: tuple[float, float, int] | None) -> Lengths:
     return _plane(x, y, "µm") if max(x, y) < _LARGEST_MICRONS else {}
 
 
+def _imagej_fields(
+    tiff: Any, page: Any, resolution: tuple[float, float, int] | None
+) -> dict[str, Any] | None:
+    """Programs often give tifffile ImageJ's keys and a resolution, and forget to ask for ImageJ's format."""
+    if tiff.is_imagej or '"unit":' not in (page.shaped_description or ""):
+        return tiff.imagej_metadata
+    stated = json.loads(page.shaped_description)
+    return stated if length_unit(stated.get("unit")) and resolution and resolution[:2] != (1, 1) else None
+
+
 def _imagej(stated: dict[str, Any], resolution: tuple[float, float, int] | None) -> Lengths:
     if not stated.keys() & {"unit", "spacing"}:
-        return {}
+        return _from_tags(resolution)
     x, y, _ = resolution or (1, 1, 0)
     unit = stated.get("unit")
+    depth = stated.get("spacing", 1)  # ImageJ leaves out a spacing of 1.
     return {
         "X": (1 / x, unit),
         "Y": (1 / y, stated.get("yunit", unit)),
-        "Z": (abs(stated.get("spacing", 1)), stated.get("zunit", unit)),  # ImageJ leaves out a spacing of 1.
+        "Z": (abs(depth) if isinstance(depth, int | float) else 0, stated.get("zunit", unit)),
     }
 
 
@@ -105,6 +118,18 @@ def _olympus(tiff: Any, page: Any) -> Lengths:
     return _plane(stated["pixelsizex"] * 1e6, stated["pixelsizey"] * 1e6, "µm")
 
 
+def _philips(tiff: Any, page: Any) -> Lengths:
+    """The first representation of the pixels is the full size."""
+    path = './/DataObject[@ObjectType="PixelDataRepresentation"]/Attribute[@Name="DICOM_PIXEL_SPACING"]'
+    y, x = ElementTree.fromstring(page.description).findtext(path, "").replace('"', "").split()
+    return _plane(float(x) * 1e3, float(y) * 1e3, "µm")
+
+
+def _tvips(tiff: Any, page: Any) -> Lengths:
+    x, y = (tiff.tvips_metadata[f"PixelSize{axis}"] for axis in "XY")
+    return _plane(x, y, "nm" if x > 1e-4 else "m")  # Older releases of tifffile convert it.
+
+
 def _lsm(tiff: Any, page: Any) -> Lengths:
     return {axis: (tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6, "µm") for axis in "ZYX"}
 
@@ -131,6 +156,8 @@ _VENDORS: dict[str, Callable[[Any, Any], Lengths]] = {
     "is_fei": _fei,
     "is_sem": _zeiss_sem,
     "is_sis": _olympus,
+    "is_philips": _philips,
+    "is_tvips": _tvips,
     "is_lsm": _lsm,
     "is_stk": _metamorph_stack,
     "is_metaseries": _metaseries,

@@ -18,6 +18,10 @@ from gpuseg.files.writers import open_writer, write_labels
 RGB = np.random.default_rng(0).integers(60, 200, (64, 128, 3), np.uint8)
 GREY = RGB[:, :, 0]
 APERIO = "Aperio Image Library v12\n128x64 (64x64) RGB|AppMag = 20|MPP = 0.5"
+PHILIPS = (
+    '<DataObject><DataObject ObjectType="PixelDataRepresentation">'
+    '<Attribute Name="DICOM_PIXEL_SPACING">"0.0005" "0.0005"</Attribute></DataObject></DataObject>'
+)
 
 
 @pytest.fixture
@@ -46,9 +50,10 @@ def check_microns(path, size, **reading):
         {"description": APERIO},
         {"extratags": [(34682, 2, 0, "[Scan]\r\nPixelWidth=5e-07\r\nPixelHeight=5e-07\r\n")]},
         {"extratags": [(34118, 2, 0, "0\r\n0\r\n0\r\n6.25e-08\r\n")]},
+        {"description": PHILIPS, "software": "Philips DP v1.0"},
         {"resolution": (20000, 20000), "resolutionunit": "centimeter"},
     ],
-    ids=["aperio", "fei", "zeiss", "tags"],
+    ids=["aperio", "fei", "zeiss", "philips", "tags"],
 )
 def test_a_vendors_pixel_size_reaches_the_output(path, options):
     tifffile.imwrite(path, GREY, metadata=None, **options)
@@ -70,6 +75,13 @@ def test_the_data_behind_a_preview_has_its_own_pixel_size(path):
         read_image(path)
     np.testing.assert_array_equal(read_image(path, series=1), GREY * np.uint16(9), strict=True)
     check_microns(path, 0.5, series=1)
+
+
+@pytest.mark.parametrize(("unit", "spacing"), [("um", (3, 0.25, 0.25)), ("counts", None)])
+def test_imagejs_keys_count_in_a_plain_tiff_if_they_name_a_length(path, unit, spacing):
+    tifffile.imwrite(path, GREY.reshape(2, 64, 64), resolution=(4, 4), metadata={"unit": unit, "spacing": 3})
+    with open_image(path) as image:
+        assert image.spacing == spacing
 
 
 def test_a_resolution_for_printing_is_no_pixel_size(path):

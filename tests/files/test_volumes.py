@@ -1,5 +1,6 @@
 """Zarr, HDF5, NIfTI and MRC, against their own libraries."""
 
+import gzip
 import json
 import pickle
 import shutil
@@ -248,6 +249,13 @@ def test_nifti_keeps_its_affine_and_applies_its_scale(tmp_path, name, kind, monk
     np.testing.assert_array_equal(labels.affine, AFFINE)
     with pytest.raises(ValueError, match="do not fit"):
         read_image(tmp_path / name, axes="XYZ")
+
+
+def test_a_damaged_gzip_stream_is_refused_though_it_is_long_enough(tmp_path):
+    data = gzip.compress(nibabel.Nifti1Image(VOLUME.T, AFFINE).to_bytes() + bytes(99))
+    (tmp_path / "a.nii.gz").write_bytes(data[:-8] + bytes(4) + data[-4:])
+    with pytest.raises(ValueError, match="CRC"):
+        read_image(tmp_path / "a.nii.gz")
 
 
 def test_mrc_keeps_its_voxel_size_and_origin(tmp_path):
