@@ -27,6 +27,8 @@ class DrawnPlanes:
                 others = tuple(other for other in range(3) if other != axis)
                 counts[axis][start : start + drawn.shape[axis]] += np.count_nonzero(drawn, axis=others)
         self._drawn = _drawn_planes(counts)
+        self.are_lonely = mask.ndim == 3 and not any((own[1:] & own[:-1]).any() for own in self._drawn)
+        """Whether it is a stack in which no two neighbours are drawn on."""
 
     def hold(self, planes: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Whether each place lies in one of them."""

@@ -1,6 +1,6 @@
 """What held-out scores say about the masks: whether their zeros are a class, and whether they fit their images."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from gpuseg.classifier.survey import Survey
 
 _FEWEST_SAMPLES = 20
+_JUDGED_CLASSES = 32
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 _MOSTLY = 0.6
-_OUTNUMBERED = 2.5
+_CLEAR = 0.75
+_EXCESS = 1.5  # Zeros that look like a class, for each pixel that is labelled as it.
+_LONE_EXCESS = 4  # Where there is one class, which may just be hard to find.
 _SOME_SKILL = 0.15
 _GOOD_SKILL = 0.6
 _MANY_PATCHES = 30
@@ -39,9 +43,12 @@ class Evidence:
         drawn_zeros = is_zero & ~in_empty
         n_labelled = found.counts[1:].sum()
         expected = n_labelled / (n_labelled + found.counts[0] * drawn_zeros.sum() / is_zero.sum())
-        mistaken = _resemblance(1 - self._chances[0], ~is_zero, drawn_zeros)
-        shown = _resemblance(1 - self._chances[0], ~is_zero, in_empty)
-        if shown > 0.4 * expected + 2 * mistaken * (1 - expected) + 4 / in_empty.sum():
+        shown, mistaken = (
+            _resemblance(1 - self._chances[0], ~is_zero, zeros, _CLEAR) for zeros in (in_empty, drawn_zeros)
+        )
+        chance = 2 * np.sqrt(shown / in_empty.sum() + shown / max(drawn_zeros.sum(), 1))
+        # Things seldom lie in single planes of a stack, so there less evidence will do.
+        if shown > (0.1 * expected if found.has_lonely_planes else 0.2 * expected + mistaken + chance):
             share = found.counts[0] * in_empty.sum() / is_zero.sum() / found.counts.sum()
             raise ValueError(
                 f"about {share:.0%} of the masks are images or planes with only zeros, which look like those "
@@ -55,20 +62,11 @@ class Evidence:
         zero = int(np.searchsorted(found.classes, canvas))
         sizes = np.bincount(self._labels, minlength=len(found.classes))
         others = [label for label in np.flatnonzero(sizes >= _FEWEST_SAMPLES).tolist() if label != zero]
-        is_most = 2 * found.counts[zero] > found.counts.sum()
         if not others or sizes[zero] < _FEWEST_SAMPLES:
             # With no evidence, only their share can speak.
             is_unlabelled = len(found.classes) > 2 and found.counts[zero] > 0.9 * found.counts.sum()
         else:
-            shares = np.array(
-                [_resemblance(self._chances[k], self._labels == k, self._labels == zero) for k in others]
-            )
-            outnumber = np.median(shares * found.counts[zero] / found.counts[others]) > _OUTNUMBERED
-            if len(found.classes) > 2:
-                is_unlabelled = (outnumber or shares.sum() > _MOSTLY) and self._skill(others) > _SOME_SKILL
-                is_unlabelled |= len(others) == 1 and outnumber
-            else:
-                is_unlabelled = is_most and outnumber and shares[0] < _MOSTLY
+            is_unlabelled = self._looks_unlabelled(zero, others)
         if is_unlabelled:
             own = "" if len(found.classes) > 2 else "give the background a value of its own and "
             raise ValueError(
@@ -98,27 +96,44 @@ class Evidence:
             raise ValueError(f"nothing can be learnt from the masks: {message}")
         return [message]
 
-    def _skill(self, classes: list[int] | None = None) -> float:
-        """How well the scores rank each of ``classes`` above the others: 0 by chance, and 1 at best."""
-        from scipy.stats import rankdata
+    def _looks_unlabelled(self, zero: int, others: list[int]) -> bool:
+        """Whether the class ``zero`` is a mixture of the others, or holds more of them than is labelled."""
+        counts = self._found.counts
+        is_zero = self._labels == zero
 
+        def shares(clear: float) -> np.ndarray:
+            return np.array([_resemblance(self._chances[k], self._labels == k, is_zero, clear) for k in others])
+
+        excess = np.median(shares(_CLEAR) * counts[zero] / counts[others])
+        if len(others) == 1:
+            return excess > _LONE_EXCESS and 2 * counts[zero] > counts.sum() and shares(0.5)[0] < _MOSTLY
+        skill = self._skill(others)
+        is_mixture = shares(0.5).sum() > _MOSTLY or _separation(self._chances[zero], is_zero) < skill / 3
+        return skill > 2 * _SOME_SKILL and (is_mixture or excess > _EXCESS)
+
+    def _skill(self, classes: list[int] | None = None) -> float:
+        """How well the scores rank each of ``classes`` above the others."""
         classes = np.unique(self._labels).tolist() if classes is None else classes
         among = np.isin(self._labels, classes)
         labels = self._labels[among]
         chances = self._chances[classes][:, among]
         chances /= chances.sum(axis=0) + np.float32(1e-30)
-        skills = []
-        for label, own in zip(classes[:32], chances, strict=False):
-            is_own = labels == label
-            if 0 < is_own.sum() < len(labels):
-                ranks = rankdata(own)
-                skills.append(2 * (ranks[is_own].mean() - ranks[~is_own].mean()) / len(labels))
-        return float(np.mean(skills)) if skills else 1.0
+        if len(classes) < 2:
+            return 1.0
+        some = zip(classes[:_JUDGED_CLASSES], chances, strict=False)
+        return float(np.mean([_separation(own, labels == label) for label, own in some]))
 
 
-def _resemblance(scores: np.ndarray, known: np.ndarray, unknown: np.ndarray) -> float:
-    """The share of the ``unknown`` samples that are of the ``known`` kind, whose clearer half scores highest."""
+def _separation(scores: np.ndarray, is_own: np.ndarray) -> float:
+    """Twice the area under the ROC curve, less 1: 0 by chance, and 1 at best."""
+    others = np.sort(scores[~is_own])
+    ranks = sum(np.searchsorted(others, scores[is_own], side).mean() for side in _SIDES)
+    return float(ranks / len(others) - 1)
+
+
+def _resemblance(scores: np.ndarray, known: np.ndarray, unknown: np.ndarray, clear: float) -> float:
+    """The share of the ``unknown`` samples that are of the ``known`` kind, from the share ``clear`` of that kind."""
     if not unknown.any():
         return 0.0
-    is_clear = scores >= np.median(scores[known])
+    is_clear = scores >= np.quantile(scores[known], 1 - clear)
     return float(is_clear[unknown].mean() / is_clear[known].mean())

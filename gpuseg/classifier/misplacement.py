@@ -59,8 +59,8 @@ def explain_misplacement(thumbnails: list[Thumbnail]) -> str | None:
         best, cause = max([*_turns(own), _shift(own), *others], key=lambda trial: round(trial[0], 2))
         as_given = _fit(own.brightness, own.labels)
         if best > max(as_given + 0.15, 0.4) and 1 - best < 0.6 * (1 - as_given):
-            causes.append(f"masks{own.subscript} seems to {cause}")
-    return causes[0] if 2 * len(causes) > len(thumbnails) - 1 and causes else None
+            causes.append(f"{'masks' + own.subscript if own.subscript else 'the mask'} seems to {cause}")
+    return causes[0] if causes and 2 * len(causes) >= len(thumbnails) else None
 
 
 def _fit(brightness: np.ndarray, labels: np.ndarray) -> float:

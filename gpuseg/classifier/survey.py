@@ -49,6 +49,7 @@ class Survey(NamedTuple):
     """The class that may be no more than what scribbles were drawn on."""
     in_empty_plane: np.ndarray
     """Whether each sample lies in a plane whose mask has only zeros."""
+    has_lonely_planes: bool
     thumbnails: list[Thumbnail]
 
     @property
@@ -127,6 +128,7 @@ def survey(
         profile=profiler.finish(),
         canvas=checker.canvas if checker.canvas in classes else None,
         in_empty_plane=in_empty_planes(samples.places, drawn_by_stack),
+        has_lonely_planes=all(drawn.are_lonely for drawn in drawn_by_stack.values()),
         thumbnails=thumbnails,
     )
 
