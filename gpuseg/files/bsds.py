@@ -9,7 +9,7 @@ import numpy as np
 from gpuseg.core.masks import whole_numbers
 from gpuseg.files.errors import PathLike, Refusal, check_decoding
 from gpuseg.files.grid import Grid
-from gpuseg.files.label_source import Coding, LabelSource, held_in_memory
+from gpuseg.files.label_source import Coding, LabelSource, from_array
 
 _VARIABLES = ("groundTruth", "segs")
 _HEADER_BYTES = 128
@@ -38,7 +38,7 @@ def read_segmentations(path: PathLike) -> LabelSource:
         raise Refusal(f"'{name}' must be a cell array of label maps of one size")
     stack = whole_numbers(np.ascontiguousarray(np.stack(maps)), str(path))
     return LabelSource(
-        Grid(stack.shape, "ZYX"), held_in_memory(stack), Coding(regions=True, alternatives=True)
+        Grid(stack.shape, "ZYX"), from_array(stack), Coding(regions=True, alternatives=True)
     )
 
 

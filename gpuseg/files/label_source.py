@@ -67,7 +67,7 @@ class LabelSource(Source):
 
     def loaded(self) -> "LabelSource":
         """The same labels, decoded once and kept."""
-        return replace(self, decode=held_in_memory(*self.decode(self.bounds)), chunks=None)
+        return replace(self, decode=from_array(*self.decode(self.bounds)), chunks=None)
 
     def translated(self, table: Mapping[int, int]) -> "LabelSource":
         """With each value that is in ``table`` replaced."""
@@ -87,7 +87,7 @@ def look_up(values: np.ndarray, table: Mapping[int, int]) -> np.ndarray:
     return translate(values, old, new.astype(np.int32) if np.abs(new).max() < 1 << 31 else new)
 
 
-def held_in_memory(values: np.ndarray, missing: np.ndarray | None = None) -> Callable[[Box], Decoded]:
+def from_array(values: np.ndarray, missing: np.ndarray | None = None) -> Callable[[Box], Decoded]:
     """The ``decode`` of a whole array."""
     return lambda box: (values[box.slices], None if missing is None else missing[box.slices])
 

@@ -15,7 +15,7 @@ from gpuseg.files.bsds import read_segmentations
 from gpuseg.files.errors import PathLike, Refusal, blaming, check_decoding
 from gpuseg.files.formats import open_samples
 from gpuseg.files.grid import Grid, Reading
-from gpuseg.files.label_source import Coding, Decoded, LabelSource, held_in_memory
+from gpuseg.files.label_source import Coding, Decoded, LabelSource, from_array
 from gpuseg.files.labkit import LABKIT_SUFFIX, read_labeling, with_label_sets
 from gpuseg.files.legend import GREY, all_grey, pack
 from gpuseg.files.samples import Samples
@@ -180,7 +180,7 @@ def _from_samples(
         whole, holes = read(samples.bounds)
         whole = _as_bytes(whole, path) if n_bands == 3 else whole
         in_rgb = whole.shape[-1] == 3
-        read_block = held_in_memory(whole, holes)
+        read_block = from_array(whole, holes)
     else:
         in_rgb = n_bands == 3
         read_block = read

@@ -3,9 +3,10 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from gpuseg.files.errors import PathLike
 from gpuseg.files.grid import Grid, Reading
@@ -16,6 +17,9 @@ from gpuseg.files.placing import transform_of
 from gpuseg.files.slices import natural_key
 from gpuseg.files.vectors import is_in_pixels, is_vector
 
+GridOf: TypeAlias = Callable[[Path, Reading], Grid | None]
+"""Opens an image. It may give None for one that is to be passed over."""
+
 
 class Pair(NamedTuple):
     image: Path
@@ -24,6 +28,8 @@ class Pair(NamedTuple):
     masks: list[Mask | None]
     """One for the whole image, or one for each slice, with None for a slice without labels."""
     in_slices: bool = False
+    axes: str | None = None
+    """Of an image whose file leaves them open, if its mask settles them."""
 
     @property
     def mask_path(self) -> Path:
@@ -41,7 +47,7 @@ class Pairs(NamedTuple):
 def find_pairs(
     images: PathLike,
     masks: PathLike,
-    grid_of: Callable[[Path, Reading], Grid | None],
+    grid_of: GridOf,
     reading: Reading,
     *,
     field: str | None = None,
@@ -49,10 +55,7 @@ def find_pairs(
     volumes: bool = False,
     predictions: bool = False,
 ) -> Pairs:
-    """Pair images, or ``predictions``, with their masks by name, and else by place or as slices of ``volumes``.
-
-    ``grid_of`` opens an image. It may give None for one that is to be passed over.
-    """
+    """Pair images, or ``predictions``, with their masks by name, and else by place or as slices of ``volumes``."""
     pairing = pair_files(images, masks, predictions=predictions)
     lone_masks = pairing.lone_masks
     shared = not pairing.pairs and not is_folder(Path(masks)) and _is_placed(Path(masks))
@@ -70,7 +73,14 @@ def find_pairs(
     pairs = []
     slices: dict[Path, dict[Path, Path]] = defaultdict(dict)
     for image, path in pairing.pairs:
-        grid = grid_of(image, reading)
+        axes = None
+        try:
+            grid = grid_of(image, reading)
+        except ValueError:
+            axes = None if reading.axes else _axes_by_mask(image, path, grid_of, reading)
+            if axes is None:
+                raise
+            grid = grid_of(image, replace(reading, axes=axes))
         if grid is None:
             continue
         if shared and transform_of(grid) is None:
@@ -84,7 +94,7 @@ def find_pairs(
         elif volumes and len(grid.shape) == 2 and is_folder(Path(images)):
             slices[image.parent][image] = path
         else:
-            pairs.append(Pair(image, grid, [mask_of(path, image, grid)]))
+            pairs.append(Pair(image, grid, [mask_of(path, image, grid)], axes=axes))
     for folder, mask_paths in slices.items():
         if grid := grid_of(folder, reading):
             files = _slices_in(folder, [*mask_paths, *pairing.lone_images])
@@ -93,6 +103,22 @@ def find_pairs(
             pairs.append(Pair(folder, grid, parts, True))
     lone_images = [path for path in pairing.lone_images if path.parent not in slices]
     return Pairs(pairs, lone_images, pairing.lone_masks)
+
+
+def _axes_by_mask(image: Path, mask: Path, grid_of: GridOf, reading: Reading) -> str | None:
+    """The one way to read an array that gives it the shape of its mask, if there is one."""
+    try:
+        with open_stored(mask) as labels:
+            shape = labels.shape
+    except ValueError:
+        return None
+    fitting = []
+    for axes in ("ZYX", "YXC", "CYX", "TZYX", "ZYXC", "CZYX"):
+        with suppress(ValueError):
+            grid = grid_of(image, replace(reading, axes=axes))
+            if grid and grid.shape == shape:
+                fitting.append(axes)
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _is_placed(mask: Path) -> bool:

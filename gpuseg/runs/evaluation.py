@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from gpuseg.files.mask_files import as_ids
 from gpuseg.files.mask_rule import Contents
 from gpuseg.files.masks import MaskSet
 from gpuseg.files.pairs import Pair, find_pairs
-from gpuseg.files.stamps import read_kind
+from gpuseg.files.stamps import read_kind, read_note
 from gpuseg.runs.scores import Row, similarity, summary
 from gpuseg.runs.sparse_truth import EmptyPlanes, empty_planes, refuse_empty_planes, refuse_scribbles
 
@@ -57,9 +58,10 @@ def evaluate(
             failures[path] = str(error)
             return None
 
-    pairs, lone_predictions, lone_truths = find_pairs(
-        predictions, truth, grid_of, reading, field=field, volumes=ndim == 3, predictions=True
-    )
+    pair_up = partial(find_pairs, predictions, truth, grid_of, reading, field=field, predictions=True)
+    pairs, lone_predictions, lone_truths = pair_up(volumes=ndim == 3)
+    if not pairs and any((read_note(path) or {}).get("ndim") == 3 for path in lone_predictions):
+        pairs, lone_predictions, lone_truths = pair_up(volumes=True)
     if not pairs and not failures:
         raise ValueError(_why_nothing_pairs(predictions, truth, len(lone_predictions), len(lone_truths)))
     masks = MaskSet(pairs, ignore, objects=objects, threads=backend.threads, keep_going=True)
@@ -226,7 +228,8 @@ def _share_classes(rows: list[Row], legend: Legend, notes: list[str]) -> bool:
     if len(scores) < len(rows):
         notes.append("there are no class scores, since some of the files hold regions and not classes")
         return False
-    predicted = sorted(metrics.pool_classes(scores).predicted)
+    total = metrics.pool_classes(scores)
+    predicted = sorted(total.predicted)
     foreign = sorted(set(predicted) - set(legend.classes))
     if foreign and 2 * len(foreign) >= len(predicted):
         notes.append(
@@ -234,6 +237,11 @@ def _share_classes(rows: list[Row], legend: Legend, notes: list[str]) -> bool:
             f"and the truth holds {_some(list(legend.classes), legend)}"
         )
         return False
+    if n_blank := total.actual.total() - total.predicted.total():
+        notes.append(
+            f"the predictions give no class to {n_blank:,} of the {total.actual.total():,} labelled pixels, "
+            "which count as wrong"
+        )
     return True
 
 

@@ -37,12 +37,12 @@ class Examples:
         say: Callable[[str], object] = print,
     ) -> None:
         bands: dict[Path, tuple[int, ...]] = {}
-        left_out: set[int] = set()
+        empty_bands: dict[Path, tuple[int, ...]] = {}
 
         def grid_of(path: Path, reading: Reading) -> Grid:
             with open_image(path, reading) as image:
                 bands[path] = image.bands
-                left_out.update(image.left_out)
+                empty_bands[path] = image.left_out
                 return image.grid
 
         found = find_pairs(
@@ -65,7 +65,7 @@ class Examples:
 
         self.bands = reading.bands
         """The bands that a model has to remember."""
-        if left_out:
+        if left_out := {band for pair in self.pairs for band in empty_bands[pair.image]}:
             self.bands = tuple(band for band in bands[self.pairs[0].image] if band not in left_out)
             say(f"left out: bands with no data anywhere in an image: {', '.join(map(str, sorted(left_out)))}")
         reading = replace(reading, bands=self.bands)
@@ -76,9 +76,11 @@ class Examples:
         self.images: list[Source] = []
         self.masks: list[Source] = []
         for pair in self.pairs:
-            opener = partial(open_image, pair.image, reading, threads=threads)
+            own = replace(reading, axes=pair.axes or reading.axes)
+            opener = partial(open_image, pair.image, own, threads=threads)
             image = _FileSource(self._image_slot, opener)
             image.spacing = image.spacing and pair.grid.spacing_in(self.unit)
+            image.unit = self.unit
             self.images.append(image)
             self.masks.append(_FileSource(self._mask_slot, partial(mask_set.open, pair)))
 
@@ -112,9 +114,7 @@ class _FileSource(Source):
     def __init__(self, slot: _Slot, opener: _Opener) -> None:
         self._slot = slot
         self._opener = opener
-        source = slot.source(opener)
-        for name in ("shape", "axes", "n_channels", "dtype", "spacing", "chunks"):
-            setattr(self, name, getattr(source, name))
+        self.describe_like(slot.source(opener))
 
     def read(self, box: Box) -> Array:
         with self._slot.lock:

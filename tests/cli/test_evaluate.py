@@ -126,6 +126,7 @@ def test_a_stack_is_scored_plane_by_plane_and_no_data_is_wrong(said, true, evalu
     labels[1, :6] = -1
     write_labels(said / "a.tif", labels, legend=Legend((0, 1, 2, 3)))
     assert [(row["plane"], row["accuracy"]) for row in evaluate("--json")["images"]] == [(0, 1), (1, 0.75)]
+    assert "no class to 180 of the 1,440" in evaluate.err
 
 
 def test_what_is_predicted_on_ignored_pixels_changes_no_score(said, true, evaluate):
@@ -231,11 +232,11 @@ def test_objects_are_matched_as_volumes_and_have_no_class_scores(said, true, eva
 
 def test_a_volume_is_scored_as_a_whole_against_its_slices(said, true, evaluate):
     labels = np.stack([BLOCKS, SHIFTED])
-    write_labels(said / "volume.tif", labels + 1)
+    write_labels(said / "volume.tif", labels + 1, fields={"ndim": 3})
     for plane in range(2):
         grey_file(true / f"z{plane}.png", BLOCKS + 1)
-    report = evaluate("--json", "--ndim", "3")
-    assert report["n_images"] == 1
+    report = evaluate("--json")
+    assert report["n_images"] == 1 and evaluate("--json", "--ndim", "2")["n_images"] == 2
     assert report["pri"] == pytest.approx(rand_score(labels.ravel(), np.ravel([BLOCKS, BLOCKS])))
 
 

@@ -100,3 +100,14 @@ def test_images_and_masks_may_be_data_sets_of_one_file(tmp_path):
         file["truth"] = BLOCKS
     (image,), (mask,), _ = read(path, path, Reading(series="raw"), mask_series="truth")
     np.testing.assert_array_equal([image, mask], [BLOCKS * 50, BLOCKS])
+
+
+def test_a_mask_settles_the_axes_of_an_array(tmp_path):
+    cube = np.random.default_rng(0).integers(0, 4, (18, 20, 22), np.uint8)
+    np.save(image := tmp_path / "cube.npy", cube)
+    for first_channel in (cube, cube[0], cube[:, :, 0]):
+        np.save(mask := tmp_path / "mask.npy", first_channel)
+        np.testing.assert_array_equal(read(image, mask)[0], [first_channel])
+    np.save(mask, cube[:, 0])
+    with pytest.raises(ValueError, match="--axes"):
+        read(image, mask)
