@@ -62,7 +62,7 @@ class MaskChecker:
                 break  # The check is sure to fail.
             if not unlabelled.all():
                 yield box, np.where(unlabelled, np.int32(UNLABELLED), block.astype(np.int32))
-        refuse_blends(census, name)
+        refuse_blends(census, name, self.ignore == ())
         self.check(census, name)
 
     def check(self, census: Census, name: str) -> None:
@@ -160,12 +160,17 @@ def _lie_as_objects(census: Census, values: list[int]) -> bool:
     return len(values) >= _MANY_OBJECTS or large <= 6 * small
 
 
-def refuse_blends(census: Census, name: str) -> None:
-    """Refuse a mask whose edges were smoothed, or that was once a JPEG. Many true regions are no fault."""
-    if n_blends := _count_blends(census):
+def refuse_blends(census: Census, name: str, all_classes: bool) -> None:
+    """Refuse a mask whose edges were smoothed, or that was once a JPEG. Many true regions are no fault.
+
+    Thin layers that are numbered in a row look the same, so those pass if the user says ``all_classes``.
+    """
+    values = census.pixels.keys()
+    may_be_layers = len(values) <= _FEW_CLASSES and max(values) - min(values) <= len(values)
+    if not (may_be_layers and all_classes) and (n_blends := _count_blends(census)):
         raise ValueError(
-            f"{name}: {n_blends:,} of the mask's {len(census.pixels):,} values are blends along edges, as when "
-            f"it was resized, anti-aliased or saved as JPEG; {_HARD_EDGES}"
+            f"{name}: {n_blends:,} of the mask's {len(values):,} values are blends along edges, as when it was "
+            f"resized, anti-aliased or saved as JPEG; {_HARD_EDGES}" + f"; {_AS_CLASSES}" * may_be_layers
         )
 
 

@@ -37,9 +37,7 @@ def read_segmentations(path: PathLike) -> LabelSource:
     if len({one.shape for one in maps}) != 1 or maps[0].ndim != 2 or not maps[0].size:
         raise Refusal(f"'{name}' must be a cell array of label maps of one size")
     stack = whole_numbers(np.ascontiguousarray(np.stack(maps)), str(path))
-    return LabelSource(
-        Grid(stack.shape, "ZYX"), from_array(stack), Coding(regions=True, alternatives=True)
-    )
+    return LabelSource(Grid(stack.shape, "ZYX"), from_array(stack), Coding(regions=True, alternatives=True))
 
 
 def _inflated_bytes(file: BinaryIO) -> int:

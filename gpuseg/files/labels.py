@@ -90,7 +90,7 @@ def load_labels(path: PathLike, reading: Reading = _PLAINLY) -> LabelFile:
     valid = ~missing if missing is not None and missing.any() else None
     if coding.regions and valid is not None:
         values = np.where(valid, values, 0)
-    values = np.require(values, requirements="CW")
+    values = np.require(values, requirements=["C", "W"])
     return LabelFile(
         values, labels.grid, valid, coding.kind == "colours", coding.regions, coding.alternatives
     )

@@ -136,7 +136,7 @@ class MaskSet:
             with mask.open(self.objects, self._all_classes) as stored:
                 survey = _take_census(stored, mask)
             if not survey.contents.coding.regions:
-                refuse_blends(survey.census, str(mask.path))
+                refuse_blends(survey.census, str(mask.path), self._all_classes)
         except (ValueError, OSError) as error:
             if mask.shared and isinstance(error, NoOverlap):
                 return None

@@ -54,7 +54,8 @@ def test_classes_are_pooled_over_masks_in_any_form(said, true, evaluate):
     report = evaluate("--json", "--ignore", "#9B9B9B")
     truth, labels = np.vstack([BLOCKS, BLOCKS[:15]]), np.vstack([SHIFTED, BLOCKS[:15]])
     expected = jaccard_score(truth[truth != 2], labels[truth != 2], labels=[0, 3, 1], average=None)
-    assert list(report["classes"]) == ["#3C1098", "#6EC1E4", "#8429F6"] and not report["notes"]
+    assert list(report["classes"]) == ["#3C1098", "#6EC1E4", "#8429F6"]
+    assert ["no class to 72 of" in note for note in report["notes"]] == [True]
     assert [row["iou"] for row in report["classes"].values()] == pytest.approx(expected)
     assert report["mean_iou"] == pytest.approx(expected.mean())
     first, second = report["images"]

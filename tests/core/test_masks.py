@@ -117,3 +117,10 @@ def test_the_canvas_is_zero_or_a_white_that_fills_the_masks(canvas):
     strokes = discs([1, 2, 1, 2])
     assert check(np.where(strokes, strokes, canvas)).canvas == canvas
     assert check(strokes + 1).canvas is None
+
+
+def test_thin_layers_are_classes_if_the_user_says_so():
+    layers = np.tile(np.arange(-20, 26).clip(0, 6), (30, 1))
+    with pytest.raises(ValueError, match=r"blends.*ignore=\(\)"):
+        check(layers)
+    assert check(layers, ignore=()).classes() == list(range(7))
