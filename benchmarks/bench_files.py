@@ -2,7 +2,7 @@
 
 import itertools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +13,10 @@ from benchmarks.commands import photographs
 from benchmarks.harness import Suite, make_image
 from gpuseg import read_image, read_labels
 from gpuseg.backends import Backend
+from gpuseg.core.box import Box
+from gpuseg.core.source import Source
 from gpuseg.files.writers import write_labels
-from gpuseg.runs.jobs import Engine
+from gpuseg.runs.jobs import Engine, Job, Maps, Share
 from gpuseg.runs.runner import run as run_job
 
 _FORMATS = {
@@ -64,20 +66,24 @@ def _labels(suite: Suite, case: str, labels: np.ndarray, folder: Path) -> None:
     _reading(suite, "read_labels, grey mask", case, read_labels, path)
 
 
-class _NoWork:
+class _NoWork(Job):
     """A job whose labels cost next to nothing, so that a run's rate is the bound that its files set."""
 
+    command = "blocks"
     extras = ()
 
-    def settings(self) -> dict:
-        return {}
-
     def start(self, backend: Backend) -> Engine:
-        def blocks(image: np.ndarray) -> np.ndarray:
-            classes = image[::16, ::16, 0].astype(np.int32) // 43 + 1
-            return classes.repeat(16, axis=1).repeat(16, axis=0)[: len(image), : image.shape[1]]
+        return _Blocks(self, backend)
 
-        return Engine(lambda images, names: ({"labels": blocks(image)} for image in images))
+
+class _Blocks(Engine):
+    def images(self, units: Iterable[Source], names: Sequence[str]) -> Iterator[Maps]:
+        for unit in units:
+            classes = unit.read(unit.bounds)[::16, ::16, 0].astype(np.int32) // 43 + 1
+            yield {"labels": classes.repeat(16, axis=1).repeat(16, axis=0)[unit.bounds.slices]}
+
+    def boxes(self, unit: Source, names: Sequence[str], share: Share | None) -> Iterable[tuple[Box, Maps]]:
+        return zip([unit.bounds], self.images([unit], names), strict=True)
 
 
 def _folder(suite: Suite, folder: Path) -> None:
