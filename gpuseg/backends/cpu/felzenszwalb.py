@@ -94,9 +94,13 @@ def _contract(
     depth, area = nodes.shape
     top, bottom = max(start - 1, 0), min(stop + 1, depth)
     own = slice((start - top) * area, (stop - top) * area)
-    costs, edges = edge_costs(image, top, bottom, stencil.offsets)
+    n_edges = len(stencil.steps) * (bottom - top) * area
+    # The allocator keeps one large block for the next strip. Several smaller ones would go back to the system.
+    room = np.empty(5 * n_edges // 2 + 1, _L)
+    costs = room.view(_U)[:n_edges].reshape(len(stencil.steps), -1)
+    edges = edge_costs(image, top, bottom, stencil.offsets, costs)
     spanning = spanning_edges(costs, edges, stencil)
-    ordered = sort_edges(*list_edges(costs, spanning))
+    ordered = sort_edges(*list_edges(costs, spanning), room[n_edges // 2 + 1 :])
 
     forest = joins.single_pixels(image[0, top:bottom].reshape(-1), own.start, own.stop)
     extremes = scales.min(), scales.max()
@@ -106,7 +110,7 @@ def _contract(
     joins.seal_around(own.start, own.stop, *forest)
     joins.join_or_seal(ordered[n_free:], stencil.steps, *extremes, *forest)
     found, sizes, lasts = joins.number_nodes(own.start, own.stop, *forest)
-    del ordered, forest
+    del forest
 
     nodes[start:stop] = found[own].reshape(-1, area)
     is_closed = np.append(lasts == joins.CLOSED, np.zeros(area, bool))

@@ -48,12 +48,10 @@ def make_stencil(height: int, width: int, diagonals: bool) -> Stencil:
 
 
 @jit
-def edge_costs(
-    image: np.ndarray, start: int, stop: int, offsets: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The (n_directions, n_pixels) costs within planes ``start`` to ``stop`` of (C, Z, H, W), and the set of edges."""
+def edge_costs(image: np.ndarray, start: int, stop: int, offsets: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Fill ``out``, (n_directions, n_pixels), for planes ``start`` to ``stop`` of (C, Z, H, W); returns the edges."""
     n_channels, _, height, width = image.shape
-    costs = np.empty((len(offsets), (stop - start) * height, width), np.float32)
+    costs = out.view(np.float32).reshape(len(offsets), -1, width)
     edges = np.zeros(costs.shape[1:], _S)
     for line in range(len(edges)):
         z, y = start + line // height, line % height
@@ -76,7 +74,7 @@ def edge_costs(
             for x in range(width):
                 found[x] |= _S(0) if np.isnan(row[x]) else bit
                 row[x] = np.float32(0) if row[x] < np.float32(1e-30) else abs(np.sqrt(row[x]))
-    return costs.reshape(len(offsets), -1).view(_U), edges.reshape(-1)
+    return edges.reshape(-1)
 
 
 @jit

@@ -7,10 +7,14 @@ from gpuseg.backends.jit import jit
 _L = np.uint64
 
 
-def sort_edges(costs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """uint32 costs and numbers -> uint64 ``cost << 32 | number``, by rising cost and otherwise as given."""
+def sort_edges(costs: np.ndarray, numbers: np.ndarray, room: np.ndarray | None = None) -> np.ndarray:
+    """uint32 costs and numbers -> uint64 ``cost << 32 | number``, by rising cost and otherwise as given.
+
+    ``room`` is uint64 work space of at least twice their length, which then holds the result.
+    """
+    n = len(costs)
     # NumPy asks for huge pages, and Numba does not.
-    ordered, spare = np.empty(len(costs), _L), np.empty(len(costs), _L)
+    ordered, spare = (np.empty(n, _L), np.empty(n, _L)) if room is None else room[: 2 * n].reshape(2, n)
     _radix_sort(costs, numbers, ordered, spare)
     return ordered
 
