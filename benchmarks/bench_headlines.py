@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 import gpuseg
 from benchmarks.harness import SIZES, Suite, make_image
-from benchmarks.stack_model import load_or_train
+from benchmarks.stack_model import can_train, load_or_train
 from gpuseg.backends import Device
+from gpuseg.check.scene import Scene
 
 _CPU_SHARE = 8  # The CPU gets this much less of a batch.
 
@@ -37,7 +39,7 @@ def run(suite: Suite) -> None:
     if not suite.on_gpu:
         return
     timed = []
-    for headline in itertools.chain(_consensus(suite), _stack(suite)):
+    for headline in itertools.chain(_consensus(suite), _stack(suite), _regions(suite), _trained_here(suite)):
         _time(suite, headline, "gpuseg", headline.inputs, suite.device)
         timed.append(headline)
     _folder_to_folder(suite)
@@ -87,6 +89,39 @@ def _stack(suite: Suite) -> Iterator[Headline]:
 
     yield Headline("PixelClassifier.predict", predict, _photos(suite, "large", 1), "megapixels", 400)
     yield Headline("PixelClassifier.predict_many", predict, _photos(suite, "usual", 128), "megapixels", 400)
+
+
+def _regions(suite: Suite) -> Iterator[Headline]:
+    def fine(images: list, device: Device) -> None:
+        gpuseg.segment(images[0], size=500, device=device, threads=suite.threads)
+
+    def split(maps: list, device: Device) -> None:
+        gpuseg.split_objects(maps[0] > 0, device=device, threads=suite.threads)
+
+    def measure(maps: list, device: Device) -> None:
+        gpuseg.measure(maps[0], device=device, threads=suite.threads)
+
+    yield Headline("segment, size 500", fine, _photos(suite, "large", 1), "megapixels", 300)
+    objects = ndimage.label(np.tile(Scene(64).objects, suite.size((64, 42), 1)))[0]
+    yield Headline("split_objects", split, [objects], "megapixels")
+    yield Headline("measure", measure, [objects], "megapixels")
+
+
+def _trained_here(suite: Suite) -> Iterator[Headline]:
+    """The pipelines whose models are trained on a made-up scene, and then take many copies of it at once."""
+    if not can_train(suite):
+        return
+    scene = Scene(suite.size(128, 48))
+
+    def predict(model: Any, images: list, device: Device) -> None:
+        copy.copy(model).set_params(device=device, threads=suite.threads).predict(images[0])
+
+    volume = np.tile(scene.volume, suite.size((16, 16, 8), 1))
+    yield Headline(
+        "PixelClassifier.predict, volume", partial(predict, scene.volume_model), [volume], "megapixels", 150
+    )
+    image = scene.enlarged(SIZES["large"])
+    yield Headline("ObjectSegmenter.predict", partial(predict, scene.segmenter), [image], "megapixels", 100)
 
 
 def _folder_to_folder(suite: Suite) -> None:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 _ROOT = Path(__file__).parents[1]
 _SANITIZERS = ("memcheck", "racecheck", "initcheck")
 # The benchmarks that have a branch for a GPU and start no other process.
-_QUICK = ("filters", "walker", "consensus", "stack", "metrics", "evaluators", "leaks")
+_QUICK = ("filters", "walker", "consensus", "stack", "objects", "metrics", "evaluators", "leaks")
 
 
 class Step(NamedTuple):

@@ -39,6 +39,13 @@ def _(scene: Scene, device: Backend) -> Any:
     return gpuseg.segment(scene.photo, mask=scene.objects != 1, embedding=embedding, device=device).labels
 
 
+@check("segment, fine regions", same_regions())
+def _(scene: Scene, device: Backend) -> Any:
+    image = gpuseg.segment(scene.photo, size=40, device=device)
+    volume = gpuseg.segment(scene.volume, size=100, channel_axis=None, device=device)
+    return [image.labels, volume.labels]
+
+
 @check("segment_many", same_regions())
 def _(scene: Scene, device: Backend) -> Any:
     images = [scene.photo, scene.photo.swapaxes(0, 1), scene.grey[3:, 5:]]
@@ -81,9 +88,9 @@ def _(scene: Scene, device: Backend) -> Any:
     return model.fit(scene.photo, scribbles(scene.classes)).predict(scene.photo)
 
 
-@check("PixelClassifier.features", close_values(1e-4, 0.999))
+@check("PixelClassifier.features", close_values(1e-3, 0.999))
 def _(scene: Scene, device: Backend) -> Any:
-    return _on(device, scene.model()).features(scene.photo)
+    return _each_feature(_on(device, scene.model()).features(scene.photo))
 
 
 @check(
@@ -106,5 +113,30 @@ def _(scene: Scene, device: Backend) -> Any:
     return _on(device, scene.model("paper")).predict_proba(scene.photo)
 
 
+@check("PixelClassifier.features, volume", close_values(1e-3, 0.999))
+def _(scene: Scene, device: Backend) -> Any:
+    return _each_feature(_on(device, scene.volume_model).features(scene.volume))
+
+
+@check(
+    "PixelClassifier.predict, volume",
+    same_values(0.999),
+    lambda scene: scene.volume_classes + 1,
+    same_values(0.97),
+)
+def _(scene: Scene, device: Backend) -> Any:
+    return _on(device, scene.volume_model).predict(scene.volume)
+
+
+@check("ObjectSegmenter.predict", same_regions(), lambda scene: scene.objects, same_regions(0.95))
+def _(scene: Scene, device: Backend) -> Any:
+    return _on(device, scene.segmenter).predict(scene.photo)
+
+
 def _on(device: Backend, model: Any) -> Any:
     return copy.copy(model).set_params(device=device)
+
+
+def _each_feature(features: np.ndarray) -> list[np.ndarray]:
+    """So that a faint feature is judged on its own scale."""
+    return list(np.moveaxis(features, -1, 0))

@@ -57,6 +57,15 @@ class Scene:
             self._models[preset] = classifier.fit(self.photo, scribbles(self.classes))
         return self._models[preset]
 
+    @cached_property
+    def volume_model(self) -> Any:
+        classifier = gpuseg.PixelClassifier(ignore=0, ndim=3, device="cpu")
+        return classifier.fit(self.volume, scribbles(self.volume_classes))
+
+    @cached_property
+    def segmenter(self) -> Any:
+        return gpuseg.ObjectSegmenter(device="cpu").fit(self.photo, self.objects)
+
 
 def scribbles(classes: np.ndarray) -> np.ndarray:
     """Each class plus 1 on about 1,500 scattered pixels, and 0 elsewhere."""

@@ -32,7 +32,7 @@ def felzenszwalb(
 
     This is the serial algorithm exactly, on either device, with scikit-image's signature and conventions.
     Arithmetic is float32, and edges of equal cost are taken in raster order. A pixel has 8 neighbours, and a
-    voxel 26.
+    voxel 26. It takes up to 2^28 pixels or 2^27 voxels; a noisy volume needs about 300 bytes for each.
 
     Parameters
     ----------
