@@ -56,7 +56,9 @@ def partition(
     images = images.reshape(n_images, n_channels, *shape)
     depth, height, width = shape
     stencil = make_stencil(height, width, diagonals)
-    scales = scales.astype(np.float32)
+    scales = scales.astype(np.float32, order="C")
+    min_sizes = min_sizes.astype(np.int64, order="C")
+    flat_labels = labels.reshape(*scales.shape, -1)
     nodes = np.empty((n_images, depth, height * width), _U)
     strips: list[dict[tuple[int, int], _Graph]] = [{} for _ in images]
 
@@ -64,16 +66,18 @@ def partition(
         g, rows = task
         strips[g][rows] = _contract(images[g], *rows, stencil, scales[g], nodes[g])
 
-    def merge(task: tuple[int, ...]) -> None:
-        graph = graphs[task[0]]
-        parent = joins.merge(*graph, scales[task], int(min_sizes[task]))
-        counts[task] = joins.paint(parent, graph.sizes, nodes[task[0]].reshape(-1), labels[task].reshape(-1))
+    def merge(task: tuple[int, tuple[int, int]]) -> None:
+        g, span = task
+        some = g, slice(*span)
+        joins.label_pixels(
+            *graphs[g], nodes[g].ravel(), scales[some], min_sizes[some], flat_labels[some], counts[some]
+        )
 
     backend.map(
         contract, product(range(n_images), _strips(depth, height, width, backend.threads // n_images))
     )
     graphs = backend.map(lambda g: _link(strips[g], nodes[g]), range(n_images))
-    backend.map(merge, np.ndindex(scales.shape))
+    backend.map(merge, product(range(n_images), backend.spans(scales.shape[1])))
     return labels, counts
 
 
@@ -102,18 +106,16 @@ def _contract(
     spanning = spanning_edges(costs, edges, stencil)
     ordered = sort_edges(*list_edges(costs, spanning), room[n_edges // 2 + 1 :])
 
-    forest = joins.single_pixels(image[0, top:bottom].reshape(-1), own.start, own.stop)
-    extremes = scales.min(), scales.max()
-    # Edges without cost go first, or the planes around would seal a flat area pixel by pixel.
-    n_free = ordered.searchsorted(_L(2**32)) if extremes[0] >= _LEAST_SCALE else 0
-    joins.join_or_seal(ordered[:n_free], stencil.steps, *extremes, *forest)
-    joins.seal_around(own.start, own.stop, *forest)
-    joins.join_or_seal(ordered[n_free:], stencil.steps, *extremes, *forest)
-    found, sizes, lasts = joins.number_nodes(own.start, own.stop, *forest)
-    del forest
+    smallest, largest = scales.min(), scales.max()
+    n_free = ordered.searchsorted(_L(2**32)) if smallest >= _LEAST_SCALE else 0
+    plane = image[0, top:bottom].reshape(-1)
+    found, sizes, lasts = joins.contract(
+        ordered, n_free, stencil.steps, smallest, largest, plane, own.start, own.stop
+    )
 
     nodes[start:stop] = found[own].reshape(-1, area)
-    is_closed = np.append(lasts == joins.CLOSED, np.zeros(area, bool))
+    is_closed = np.zeros(len(lasts) + area, bool)
+    np.equal(lasts, joins.CLOSED, out=is_closed[: len(lasts)])
     edges[: own.start] = edges[own.stop :] = 0
     return _Graph(sizes, lasts, *border_edges(costs, edges, spanning, found, is_closed, stencil.steps))
 

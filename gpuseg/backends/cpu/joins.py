@@ -42,7 +42,31 @@ def _limit(region: np.record, scale: float) -> float:
 
 
 @jit
-def single_pixels(plane: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+def contract(
+    edges: np.ndarray,
+    n_free: int,
+    steps: np.ndarray,
+    smallest: float,
+    largest: float,
+    plane: np.ndarray,
+    start: int,
+    stop: int,
+) -> tuple:
+    """Make the joins between pixels ``start`` to ``stop`` that all scales from ``smallest`` to ``largest`` would.
+
+    The first ``n_free`` of the sorted edges have no cost. They go before the pixels around are sealed, which would
+    else seal a flat area pixel by pixel. Returns what :func:`_number_nodes` does.
+    """
+    parent, regions = _single_pixels(plane, start, stop)
+    for part in range(2):
+        if part:
+            _seal_around(start, stop, parent, regions)
+        _join_or_seal(edges[n_free:] if part else edges[:n_free], steps, smallest, largest, parent, regions)
+    return _number_nodes(start, stop, parent, regions)
+
+
+@inline
+def _single_pixels(plane: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
     """The parents and regions of a new forest. Pixels from ``start`` to ``stop`` count; no data has the last root."""
     n = len(plane)
     parent, regions = np.empty(n + 1, _U), np.zeros(n + 1, _REGION)
@@ -52,8 +76,8 @@ def single_pixels(plane: np.ndarray, start: int, stop: int) -> tuple[np.ndarray,
     return parent, regions
 
 
-@jit
-def seal_around(start: int, stop: int, parent: np.ndarray, regions: np.ndarray) -> None:
+@inline
+def _seal_around(start: int, stop: int, parent: np.ndarray, regions: np.ndarray) -> None:
     """Seal the regions of the pixels before ``start`` and from ``stop``."""
     for around in (range(start), range(stop, len(parent))):
         for p in around:
@@ -61,8 +85,8 @@ def seal_around(start: int, stop: int, parent: np.ndarray, regions: np.ndarray) 
             region.size = min(region.size, ~region.size)
 
 
-@jit
-def join_or_seal(
+@inline
+def _join_or_seal(
     edges: np.ndarray,
     steps: np.ndarray,
     smallest: float,
@@ -93,8 +117,8 @@ def join_or_seal(
                 region.size, region.last = min(region.size, ~region.size), CLOSED if closes else region.last
 
 
-@jit
-def number_nodes(start: int, stop: int, parent: np.ndarray, regions: np.ndarray) -> tuple:
+@inline
+def _number_nodes(start: int, stop: int, parent: np.ndarray, regions: np.ndarray) -> tuple:
     """Each pixel's node, and the sizes and latest costs of those from ``start`` to ``stop``. The forest is used up.
 
     Each later pixel is a further node.
@@ -118,17 +142,32 @@ def number_nodes(start: int, stop: int, parent: np.ndarray, regions: np.ndarray)
     return nodes, sizes, lasts
 
 
-def merge(
-    sizes: np.ndarray, lasts: np.ndarray, costs: np.ndarray, ends: np.ndarray, scale: float, min_size: int
-) -> np.ndarray:
-    """Both passes over the sorted edges between nodes, for one scale; returns the parents."""
-    parent, regions = np.arange(len(sizes), dtype=_U), np.empty(len(sizes), _REGION)
-    regions["size"], regions["last"] = sizes, lasts
-    _merge(costs, ends, scale, min_size, parent, regions, np.empty_like(ends))
-    return parent
-
-
 @jit
+def label_pixels(
+    sizes: np.ndarray,
+    lasts: np.ndarray,
+    costs: np.ndarray,
+    ends: np.ndarray,
+    nodes: np.ndarray,
+    scales: np.ndarray,
+    min_sizes: np.ndarray,
+    labels: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Fill a row of ``labels``, and one of ``counts``, for each scale, from the sorted edges between nodes."""
+    parent, regions, refused = (
+        np.empty(len(sizes), _U),
+        np.empty(len(sizes), _REGION),
+        np.empty(ends.shape, _U),
+    )
+    for k in range(len(scales)):
+        for node in range(len(sizes)):
+            parent[node], regions[node].size, regions[node].last = node, sizes[node], lasts[node]
+        _merge(costs, ends, scales[k], min_sizes[k], parent, regions, refused)
+        counts[k] = _paint(parent, sizes, nodes, labels[k])
+
+
+@inline
 def _merge(
     costs: np.ndarray,
     ends: np.ndarray,
@@ -138,6 +177,7 @@ def _merge(
     regions: np.ndarray,
     refused: np.ndarray,
 ) -> None:
+    """Both passes, for one scale."""
     live, n_refused = np.empty((_CHUNK, 3), _U), _L(0)
     for start in range(0, len(ends), _CHUNK):
         for i in range(_between_regions(parent, regions, ends[start : start + _CHUNK], _ANY_SIZE, live)):
@@ -149,9 +189,9 @@ def _merge(
             else:
                 refused[n_refused, 0], refused[n_refused, 1] = a, b
                 n_refused += _L(min(regions[a].size, regions[b].size) < min_size)
-    refused = refused[:n_refused]
-    for start in range(0, len(refused), _CHUNK):
-        for i in range(_between_regions(parent, regions, refused[start : start + _CHUNK], min_size, live)):
+    waiting = refused[:n_refused]
+    for start in range(0, len(waiting), _CHUNK):
+        for i in range(_between_regions(parent, regions, waiting[start : start + _CHUNK], min_size, live)):
             a, b = _root(parent, live[i, 0]), _root(parent, live[i, 1])
             if (a != b) & (min(regions[a].size, regions[b].size) < min_size):
                 _unite(parent, regions, a, b, 0)
@@ -172,8 +212,8 @@ def _between_regions(
     return int(n_live)
 
 
-@jit
-def paint(parent: np.ndarray, sizes: np.ndarray, nodes: np.ndarray, labels: np.ndarray) -> int:
+@inline
+def _paint(parent: np.ndarray, sizes: np.ndarray, nodes: np.ndarray, labels: np.ndarray) -> int:
     """Label each pixel by the root of its node, and count the labels."""
     table = np.full(len(parent), -1, np.int32)
     n_regions = 0

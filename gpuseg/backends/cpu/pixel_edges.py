@@ -160,9 +160,8 @@ def border_edges(
     """
     _keep_between_nodes(edges, spanning, nodes, is_closed, steps)
     listed, numbers = list_edges(costs, edges)
-    pairs = _pairs_of_ends(numbers, nodes, steps)
-    n_kept = _keep_cheapest(listed, pairs, min(int(steps[-1]).bit_length() + 2, 17))
-    return listed[:n_kept].copy(), pairs[:n_kept].copy().view(_U).reshape(-1, 2)
+    listed, pairs = _keep_cheapest(listed, numbers, nodes, steps, min(int(steps[-1]).bit_length() + 2, 17))
+    return listed, pairs.view(_U).reshape(-1, 2)
 
 
 @jit
@@ -179,7 +178,7 @@ def _keep_between_nodes(
             edges[p] &= without | (_S(0) if nodes[p] == others[p] else needed)
 
 
-@jit
+@inline
 def _pairs_of_ends(numbers: np.ndarray, nodes: np.ndarray, steps: np.ndarray) -> np.ndarray:
     pairs = np.empty(len(numbers), _L)
     for i in range(len(numbers)):
@@ -190,8 +189,11 @@ def _pairs_of_ends(numbers: np.ndarray, nodes: np.ndarray, steps: np.ndarray) ->
 
 
 @jit
-def _keep_cheapest(costs: np.ndarray, pairs: np.ndarray, slot_bits: int) -> int:
-    """Move each pair's cheapest edge to the front, and others wherever a hash table forgets a pair; count them."""
+def _keep_cheapest(
+    costs: np.ndarray, numbers: np.ndarray, nodes: np.ndarray, steps: np.ndarray, slot_bits: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The costs and pairs of ends of each pair's cheapest edge, and of others wherever a hash table forgets one."""
+    pairs = _pairs_of_ends(numbers, nodes, steps)
     n = len(pairs)
     # A slot holds a pair and ``cost << 32 | index`` of its cheapest edge, which is kept once it leaves the table.
     holders, cheapest = np.zeros(1 << slot_bits, _L), np.full(1 << slot_bits, n, _L)
@@ -208,7 +210,7 @@ def _keep_cheapest(costs: np.ndarray, pairs: np.ndarray, slot_bits: int) -> int:
     for i in range(n):
         costs[n_kept], pairs[n_kept] = costs[i], pairs[i]
         n_kept += is_kept[i]
-    return int(n_kept)
+    return costs[:n_kept].copy(), pairs[:n_kept].copy()
 
 
 @jit
