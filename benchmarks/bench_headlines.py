@@ -88,7 +88,8 @@ def _stack(suite: Suite) -> Iterator[Headline]:
         deque(copy.copy(model).set_params(device=device).predict_many(images), 0)
 
     yield Headline("PixelClassifier.predict", predict, _photos(suite, "large", 1), "megapixels", 400)
-    yield Headline("PixelClassifier.predict_many", predict, _photos(suite, "usual", 128), "megapixels", 400)
+    batch = _photos(suite, "usual", 1) * suite.size(128, 2)  # The model would refuse the other photographs.
+    yield Headline("PixelClassifier.predict_many", predict, batch, "megapixels", 400)
 
 
 def _regions(suite: Suite) -> Iterator[Headline]:

@@ -23,9 +23,9 @@ def pipelines(suite: Suite) -> dict[str, Pipeline]:
         )
         for preset in ("default", "paper")
     }
-    if model := load_or_train(suite):
+    if model := load_or_train(suite):  # It has seen only one of the photographs.
         found["PixelClassifier.predict_many"] = lambda images, device: deque(
-            copy.copy(model).set_params(device=device).predict_many(images), 0
+            copy.copy(model).set_params(device=device).predict_many(images, on_shift="accept"), 0
         )
     return found
 

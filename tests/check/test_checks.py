@@ -20,8 +20,8 @@ def test_the_checks_pass_and_reach_every_kernel():
     assert [str(outcome) for outcome in outcomes if outcome.failure] == []
     if missing := {outcome.missing for outcome in outcomes if outcome.missing}:
         pytest.skip(f"the checks need {missing}")
-    if unreached := ENTRY_POINTS - set(backend.driver.launches):
-        pytest.xfail(f"add a check in gpuseg/check/ that launches {sorted(unreached)}")
+    unreached = sorted(ENTRY_POINTS - set(backend.driver.launches))
+    assert unreached == [], "add a check in gpuseg/check/ that launches these"
 
 
 def test_a_kernel_that_gives_a_wrong_value_is_found(monkeypatch):
