@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -12,10 +13,10 @@ from gpuseg.backends import Backend, resolve
 from gpuseg.core.allocator import keep_freed_memory
 
 _LOOPBACK = "127.0.0.1"
-# Dask passes a hash seed to its workers by putting it into this process's environment.
-_SEED_VARIABLE = "PYTHONHASHSEED"
-_DASKS_SEED = "6640"
-_OWN_SEED = os.environ.get(_SEED_VARIABLE)
+# Dask and dask-cuda pass these to their workers by putting them into this process's environment.
+_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID", "RAPIDS_NO_INITIALIZE")
+_environment_lock = threading.Lock()
+_environments: list[dict[str, str]] = []
 
 
 class WorkerSettings(NamedTuple):
@@ -58,7 +59,7 @@ def local_client(n_workers: int, one_per_gpu: bool) -> Iterator[Any]:
         "distributed.worker.profile.enabled": False,
     }
     with ExitStack() as stack:
-        stack.callback(_restore_seed)  # A worker that is started again sets it again.
+        stack.enter_context(_environment_kept())
         stack.enter_context(require("dask").config.set(settings))
         cluster = start(
             n_workers=n_workers,
@@ -70,7 +71,6 @@ def local_client(n_workers: int, one_per_gpu: bool) -> Iterator[Any]:
             silence_logs=logging.CRITICAL,
         )
         client = stack.enter_context(distributed.Client(stack.enter_context(cluster), set_as_default=False))
-        _restore_seed()
         client.run(_prepare_own_worker, on_error="ignore")
         yield client
 
@@ -99,7 +99,18 @@ def _prepare_own_worker() -> None:
     keep_freed_memory()
 
 
-def _restore_seed() -> None:
-    if os.environ.get(_SEED_VARIABLE) == _DASKS_SEED:
-        del os.environ[_SEED_VARIABLE]
-        os.environ.update({} if _OWN_SEED is None else {_SEED_VARIABLE: _OWN_SEED})
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """When the last of several overlapping blocks ends, the variables are as they were before the first."""
+    with _environment_lock:
+        present = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+        _environments.append(_environments[0] if _environments else present)
+    try:
+        yield
+    finally:
+        with _environment_lock:
+            before = _environments.pop()
+            if not _environments:
+                for name in set(_VARIABLES) - before.keys():
+                    os.environ.pop(name, None)
+                os.environ.update(before)

@@ -104,7 +104,9 @@ def test_every_gpu_means_one_dask_cuda_worker_each(tmp_path, monkeypatch):
     assert run_bands(tmp_path, tmp_path / "out", device="cuda:all").n_done == 1
 
 
-def test_the_boxes_of_a_huge_image_are_shared_and_the_environment_is_left_alone(tmp_path):
+def test_the_boxes_of_a_huge_image_are_shared_and_the_environment_is_left_alone(tmp_path, monkeypatch):
+    for name in cluster._VARIABLES:
+        monkeypatch.delenv(name, raising=False)
     image = np.zeros((6000, 6000), np.uint8)
     image[::7, ::5] = 200
     tifffile.imwrite(tmp_path / "huge.tif", image, tile=(512, 512))
