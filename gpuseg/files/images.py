@@ -227,23 +227,11 @@ class OpenImage(Source):
         is_colour = count == 3 and samples.dtype == np.uint8  # Pure red has no blue, and has data.
         if is_colour or (samples.nodata is None and samples.dtype.kind != "f"):
             return ()
-        seen = np.zeros(count, bool)
-
-        def sees_all(piece: np.ndarray) -> bool:
-            values = piece.reshape(-1, samples.n_channels)[:, :count]
-            blank = (
-                np.isnan(values)
-                if samples.nodata is None
-                else np.isnan(values) | holds(values, samples.nodata)
-            )
-            np.logical_or(seen, ~blank.all(axis=0), out=seen)
-            return bool(seen.all())
-
-        centre = tuple(length // 2 for length in self.shape)
-        if sees_all(samples.read(Box(centre, tuple(at + 1 for at in centre)))) or any(
-            map(sees_all, self._pieces())
-        ):
-            return ()
+        centre = Box.whole((1,) * self.ndim).moved([length // 2 for length in self.shape])
+        seen = _has_data(samples.read(centre), samples.nodata)[:count]  # One pixel mostly settles it.
+        pieces = self._pieces()
+        while not seen.all() and (piece := next(pieces, None)) is not None:
+            seen |= _has_data(piece, samples.nodata)[:count]
         return tuple((np.flatnonzero(~seen) + 1).tolist()) if seen.any() else ()
 
 
@@ -251,6 +239,12 @@ class _AlphaSurvey(NamedTuple):
     n_clear: int
     n_opaque: int
     varies: bool
+
+
+def _has_data(piece: np.ndarray, nodata: float | None) -> np.ndarray:
+    """Whether each band has any."""
+    blank = np.isnan(piece) if nodata is None else np.isnan(piece) | holds(piece, nodata)
+    return np.asarray(~blank.all(axis=tuple(range(piece.ndim - 1))))
 
 
 def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Reading the note of a file, and telling whether the file is still as gpuseg wrote it."""
 
 import os
-from collections.abc import Callable
 from importlib import import_module
+from types import ModuleType
 from typing import BinaryIO
 
 from gpuseg.files.embedding import PNG_START, embedded_text
@@ -24,7 +24,7 @@ _MODULES = {
 
 def read_note(path: PathLike) -> Note | None:
     """The note of a file that gpuseg wrote; None for any other file, or if there is no such file."""
-    return _note_and_check(os.fspath(path))[0]
+    return _find(path)[0]
 
 
 def read_kind(path: PathLike) -> str | None:
@@ -38,11 +38,15 @@ def read_checked_note(path: PathLike) -> Note | None:
     A file that has been cut short since, as by an interrupted copy, has the empty stamp. One that another
     program has changed has the stamp None, since it may hold somebody's corrections.
     """
-    note, check = _note_and_check(os.fspath(path))
+    note, module = _find(path)
     if note is None:
         return None
     try:
-        return note if check(note) else note | {"stamp": None}
+        if module is None:
+            is_unchanged = _has_its_size(path, int(note["bytes"]))
+        else:
+            is_unchanged = module.checksum(os.fspath(path)) == int(note["crc32"])
+        return note if is_unchanged else note | {"stamp": None}
     except EOFError:
         return note | {"stamp": ""}
     except (OSError, ValueError, TypeError, KeyError, RuntimeError):
@@ -54,49 +58,42 @@ def read_stamp(path: PathLike) -> str | None:
     return (read_checked_note(path) or {}).get("stamp")
 
 
-def _note_and_check(path: str) -> tuple[Note | None, Callable[[Note], bool]]:
-    """The check says whether the file is unchanged, and raises EOFError if it was cut short."""
+def _find(path: PathLike) -> tuple[Note | None, ModuleType | None]:
+    """The note, and the module of its format unless that is PNG or TIFF."""
+    path = os.fspath(path)
     try:
-        name = "zarrs"
+        name: str | None = "zarrs"
         if not os.path.isdir(path):
             with open(path, "rb", buffering=1024) as file:
-                name = _MODULES.get(format_of(path, file) or os.path.splitext(path)[1].lower(), "")
-                if not name:
-                    note = parse_note(embedded_text(file))
-                    size = file.seek(0, os.SEEK_END)
-                    is_png = note is not None and _is_png(file)
-                    closed = not is_png or _has_png_end(file)
-                    return note, lambda note: _has_its_size(path, size - int(note["bytes"]), is_png, closed)
+                name = _MODULES.get(format_of(path, file) or os.path.splitext(path)[1].lower())
+                if name is None:
+                    return parse_note(embedded_text(file)), None
         module = import_module(f"gpuseg.files.{name}")
-        return parse_note(module.note_text(path)), lambda note: module.checksum(path) == int(note["crc32"])
+        return parse_note(module.note_text(path)), module
     except MemoryError:
         raise
     except Exception:  # The libraries raise anything on a damaged file, which then has no note.
-        return None, bool
+        return None, None
 
 
-def _has_its_size(path: str, growth: int, is_png: bool, closed: bool) -> bool:
-    """A file that has shrunk but is complete was compressed better by an editor."""
-    # A copy that was given its full length first, and then broken off, ends in zeros.
-    if growth == 0 and closed:
-        return True
-    if growth > 0 or (closed if is_png else _is_whole_tiff(path)):
-        return False
+def _has_its_size(path: PathLike, written: int) -> bool:
+    """Whether a PNG or a TIFF is as it was written. Raises EOFError if it was cut short."""
+    with open(path, "rb", buffering=0) as file:
+        is_png = file.read(len(PNG_START)) == PNG_START
+        size = file.seek(0, os.SEEK_END)
+        # A copy that was given its full length first, and then broken off, ends in zeros.
+        if size == written and (not is_png or _is_whole(file, is_png)):
+            return True
+        # One that has shrunk but is whole was compressed better by an editor.
+        if size > written or _is_whole(file, is_png):
+            return False
     raise EOFError
 
 
-def _is_png(file: BinaryIO) -> bool:
-    file.seek(0)
-    return file.read(len(PNG_START)) == PNG_START
-
-
-def _has_png_end(file: BinaryIO) -> bool:
-    file.seek(-len(_PNG_END), os.SEEK_END)
-    return file.read() == _PNG_END
-
-
-def _is_whole_tiff(path: str) -> bool:
+def _is_whole(file: BinaryIO, is_png: bool) -> bool:
+    if is_png:
+        file.seek(-len(_PNG_END), os.SEEK_END)
+        return file.read() == _PNG_END
     from gpuseg.files.tiff_series import is_complete
 
-    with open(path, "rb") as file:
-        return is_complete(file)
+    return is_complete(file)

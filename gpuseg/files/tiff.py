@@ -22,8 +22,8 @@ from gpuseg.files.tiff_series import (
     choose_series,
     path_of,
     paths_of,
+    present_part,
     with_companion,
-    without_absent_files,
 )
 
 GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
@@ -67,11 +67,10 @@ class TiffSamples(Samples):
         self, request: Request, file: BinaryIO, tiff: Any, place: Georeference | None = None
     ) -> None:
         tiff, companions = with_companion(tiff, file)
-        ome_xml = tiff.ome_metadata
-        self._tiff = tiff = without_absent_files(tiff, file, request)
+        self._tiff = tiff
         self._threads = request.threads
         chosen = choose_series(tiff, request)
-        self._series = [request.level(one.levels) for one in chosen]
+        self._series = [present_part(tiff, request.level(one.levels)) for one in chosen]
         series = self._series[0]
         page = series.keyframe
         if series.dtype is None or page.dtype is None:
@@ -96,7 +95,7 @@ class TiffSamples(Samples):
         members = paths_of(self._series) - {path_of(tiff)} if tiff.is_ome else ()
         self._has_members = bool(members)
         self.files += tuple(sorted({*members, *companions}))
-        self._calibrate(chosen[0], ome_xml, orientation, place)
+        self._calibrate(chosen[0], orientation, place)
         self._interpret(page)
         self._file = file
         self._lock = threading.RLock()
@@ -118,13 +117,11 @@ class TiffSamples(Samples):
         n_leading = self._row_axis + self._stacked
         return (1,) * n_leading + segment + shape[n_leading + 2 :]
 
-    def _calibrate(
-        self, full: Any, ome_xml: str | None, orientation: int, place: Georeference | None
-    ) -> None:
-        image = self._tiff.series.index(full) if self._tiff.is_ome else 0
-        lengths, fields = scale_of(self._tiff, full.keyframe, ome_xml, image)
+    def _calibrate(self, full: Any, orientation: int, place: Georeference | None) -> None:
+        image = self._tiff.series.index(full) if full.kind == "ome" else 0
+        lengths, fields = scale_of(self._tiff, full.keyframe, image)
         page = self._series[0].keyframe
-        if self._series[0] is not full:
+        if page.shape != full.keyframe.shape:
             shrinking = {
                 "Y": full.keyframe.imagelength / page.imagelength,
                 "X": full.keyframe.imagewidth / page.imagewidth,
@@ -146,8 +143,7 @@ class TiffSamples(Samples):
         if channels != page.samplesperpixel:
             return
         # Microscopy formats hold measurements, and their palettes only say how to display them.
-        measured = self._tiff.is_imagej or self._tiff.pages.first.is_ome
-        measured = measured and TIFF_TAG not in page.tags
+        measured = (self._tiff.is_imagej or self._tiff.is_ome) and TIFF_TAG not in page.tags
         if page.photometric == PHOTOMETRIC.PALETTE and channels == 1 and self.bits <= 8 and not measured:
             colours = page.colormap.T[:256]
             self.palette = np.zeros((256, 3), np.uint8)
@@ -177,9 +173,8 @@ class TiffSamples(Samples):
         series = self._series[which]
         if series.dataoffset is not None and not self._has_members:
             stored = self.dtype.newbyteorder(self._tiff.byteorder)
-            return StoredArray(
-                self._file, series.dataoffset, series.shape, stored, self._threads, lock=self._lock
-            )[key]
+            offset = series.dataoffset
+            return StoredArray(self._file, offset, series.shape, stored, self._threads, lock=self._lock)[key]
         if self._row_axis is not None:
             return self._segments.read(series, self._row_axis, key)
         with self._lock:  # Pages that do not follow the axes are decoded once.
@@ -197,4 +192,4 @@ def _axes(shape: tuple[int, ...], axes: str, request: Request) -> str:
         return "CYX" if shape[0] == request.n_channels else axes
     # Given an (H, W, C) array and no axes, tifffile writes H pages of W x C pixels.
     is_narrow = shape[2] <= 32 and 2 * shape[2] <= min(shape[:2])
-    return settled_axes(shape, request.n_channels) or ("YXC" if is_narrow else axes)
+    return "YXC" if is_narrow else settled_axes(shape, request.n_channels) or axes

@@ -27,11 +27,11 @@ def resolution_of(page: Any) -> tuple[float, float, int] | None:
     return x, y, int(page.resolutionunit)
 
 
-def scale_of(tiff: Any, page: Any, ome_xml: str | None, image: int) -> tuple[Lengths, dict[str, Any]]:
+def scale_of(tiff: Any, page: Any, image: int) -> tuple[Lengths, dict[str, Any]]:
     """The size of a pixel of a full-size page, and the fields of its grid."""
     resolution = resolution_of(page)
-    if ome_xml is not None:
-        stated = _ome_fields(ome_xml, image)
+    if tiff.is_ome:
+        stated = _ome_fields(tiff.ome_metadata, image)
         lengths = {
             axis: (float(stated[key]), stated.get(f"{key}Unit", "µm"))
             for axis in "ZYX"

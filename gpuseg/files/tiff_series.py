@@ -55,23 +55,29 @@ def with_companion(tiff: Any, file: BinaryIO) -> tuple[Any, list[str]]:
     is_xml = path.lower().endswith((".ome", ".xml"))
     shared = ElementTree.fromstring(Path(path).read_bytes() if is_xml else tifffile.tiffcomment(path) or "")
     shared.set("UUID", own.get("UUID", ""))  # tifffile takes the file of this name for the one it has open.
-    return _reopened(tiff, file, omexml=ElementTree.tostring(shared, "unicode")), [os.path.realpath(path)]
-
-
-def without_absent_files(tiff: Any, file: BinaryIO, request: Request) -> Any:
-    """A file that was taken out of its OME set stands for its own pages. tifffile would fill in zeros."""
-    gaps = [one for one in choose_series(tiff, request) if None in list(one)] if tiff.is_ome else []
-    if not gaps:
-        return tiff
-    if paths_of(gaps) - {path_of(tiff)}:
-        raise Refusal("some files of its OME set are missing or damaged; put them all in one folder")
-    return _reopened(tiff, file, is_ome=False)
-
-
-def _reopened(tiff: Any, file: BinaryIO, **options: Any) -> Any:
     tiff.close()
     file.seek(0)
-    return tifffile.TiffFile(file, is_mmstack=False, **options)
+    xml = ElementTree.tostring(shared, "unicode")
+    return tifffile.TiffFile(file, is_mmstack=False, omexml=xml), [os.path.realpath(path)]
+
+
+def present_part(tiff: Any, series: Any) -> Any:
+    """What a file holds of a scene that is not all there. tifffile would fill the rest with zeros."""
+    pages = list(series) if tiff.is_ome else []
+    present = [page for page in pages if page is not None]
+    if len(present) == len(pages):
+        return series
+    if paths_of([series]) - {path_of(tiff)}:
+        raise Refusal("some files of its OME set are missing or damaged; put them all in one folder")
+    layout = series.keyframe
+    n_leading = series.ndim - layout.ndim
+    places = np.reshape([page is not None for page in pages], series.shape[:n_leading]).nonzero()
+    shape = tuple(len(np.unique(indices)) for indices in places)
+    axes = series.axes[:n_leading]
+    if math.prod(shape) != len(present):  # It was broken off within a volume, so its pages are just planes.
+        shape = (len(present),)
+        axes = "R"
+    return tifffile.TiffPageSeries(present, shape + layout.shape, axes=axes + layout.axes, kind=series.kind)
 
 
 def check_chain(tiff: Any) -> None:

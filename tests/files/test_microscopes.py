@@ -163,6 +163,27 @@ def test_an_ome_set_keeps_its_channels_and_its_scenes_stay_in_their_files(tmp_pa
         assert sorted(map(os.path.basename, image.files)) == sorted({"0.tif", "1.tif", holder or "0.tif"})
 
 
+@pytest.mark.parametrize(
+    ("n_pages", "axes", "shape"), [(4, "ZYX", (2, 64, 128, 2)), (3, "RYX", (3, 64, 128))]
+)
+def test_an_acquisition_that_was_broken_off_is_not_filled_with_zeros(path, n_pages, axes, shape):
+    sizes = 'SizeX="128" SizeY="64" SizeZ="5" SizeT="1" SizeC="2"'
+    pixels = (
+        f'<Pixels DimensionOrder="XYCZT" Type="uint8" {sizes}><TiffData PlaneCount="{n_pages}"/></Pixels>'
+    )
+    pages = np.stack([GREY + page for page in range(n_pages)])
+    tifffile.imwrite(
+        path,
+        pages,
+        photometric="minisblack",
+        description=ome_xml(f"<Image>{pixels}</Image>", 0),
+        metadata=None,
+    )
+    with open_image(path) as image:
+        assert image.axes == axes
+    assert read_image(path).shape == shape and read_image(path).sum() == pages.sum()
+
+
 def test_a_grey_ramp_with_annotation_colours_is_grey(path):
     colours = np.tile(np.arange(256, dtype=np.uint16) * 257, (3, 1))
     colours[:, 9::9] = [[65535], [0], [0]]
