@@ -70,6 +70,8 @@ def scribble(mask: np.ndarray, random: np.random.Generator, share: float = 0.008
 class ForestPeer:
     """``multiscale_basic_features`` and a 100-tree random forest, trained on up to ``n_samples`` pixels."""
 
+    channel_axis: int | None = -1
+
     def __init__(self, threads: int, n_samples: int = 100_000) -> None:
         self.threads, self.n_samples = threads, n_samples
         self.forest = RandomForestClassifier(100, n_jobs=threads, random_state=0)
@@ -94,7 +96,7 @@ class ForestPeer:
         return self._apply(self.forest.predict, np.stack([self.features(image) for image in images]))
 
     def features(self, image: np.ndarray) -> np.ndarray:
-        axis = -1 if image.ndim == 3 else None
+        axis = self.channel_axis if image.ndim == 3 else None
         return multiscale_basic_features(
             image, sigma_min=1, sigma_max=16, channel_axis=axis, **self._workers()
         )
@@ -141,12 +143,12 @@ class PlainXgboost:
             labels[block.slices] = backend.download(found).reshape(block.shape)
 
         def label_tile(backend: Backend, tile: Tile) -> None:
-            slab = Window(backend, extractor, planes, tile.window).slab(tile.core)
+            [slab] = Window(backend, extractor, planes, tile.window).slabs(tile.core)
             backend.share(functools.partial(label_block, slab), extractor.blocks(backend, tile.core))
 
         with self.backend.active():
             shape = extractor.tile_shape(self.backend, planes.sources[0])
-            extractor.run(self.backend, label_tile, planes, tiles_of(planes.bounds, shape))
+            extractor.run(self.backend, label_tile, tiles_of(planes.bounds, shape), extractor.halo(planes))
         return labels[0]
 
 

@@ -12,7 +12,8 @@ from gpuseg.classifier.admission import ON_SHIFT
 from gpuseg.classifier.empty_planes import EMPTY
 from gpuseg.classifier.inputs import as_bands, model_input, training_examples
 from gpuseg.classifier.model import LEARNERS, NORMALIZATIONS, Evaluator, Model
-from gpuseg.classifier.prediction import OUTPUTS, Outputs, Predictor, Request
+from gpuseg.classifier.prediction import OUTPUTS, Outputs, Request
+from gpuseg.classifier.predictor import Predictor
 from gpuseg.classifier.presets import PRESETS, Options
 from gpuseg.classifier.storage import load_model, save_model
 from gpuseg.core.arguments import ignored_values, whole_number
@@ -192,7 +193,9 @@ class PixelClassifier:
             name: {value: entries[value] for value in model.classes.tolist() if value in entries}
             for name, entries in legend.items()
         }
-        return self._adopt(dataclasses.replace(model, bands=bands, unit=unit and str(unit), **known))
+        return self._adopt(
+            dataclasses.replace(model, bands=bands, unit=str(unit) if unit else model.unit, **known)
+        )
 
     def predict(
         self,

@@ -1,13 +1,12 @@
 """Features of any part of an image or a volume, with the values that they would have in the whole.
 
-All pixels are treated as a stack of planes, so every box here has three axes. A *tile* is read once, with its
-halo. It is worked through in *slabs* of planes, which get the wide filters, and those in *blocks*, which stay in
-a CPU's cache while they get the narrow filters and are classified.
+A *tile* is read once, with its halo. It is worked through in *slabs* of planes, which get the wide filters, and
+those in *blocks*, which get the narrow filters and are classified.
 """
 
 import functools
-import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,57 +14,29 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.multiscale import Layer
-from gpuseg.classifier.forms import Conversion
+from gpuseg.classifier.stacks import Planes, stacks_in
 from gpuseg.core.box import Box
 from gpuseg.core.source import Source
 from gpuseg.execute.tiles import Halo, Tile, run_tiles
-from gpuseg.features.planes import FILL_REACH, Scaling, enlarge, fill_holes, scale_channels
+from gpuseg.features.planes import FILL_REACH, Scaling, count_bands, enlarge, fill_holes, scale_channels
 from gpuseg.features.sets import ALIGNMENT, FeatureSet
+from gpuseg.features.volume import Ruler, Surroundings
 
 _ALIGNMENT = (1, ALIGNMENT, ALIGNMENT)
 _SHORTEST_TILE_SIDE = 256
+_HOST_BLOCK_BYTES = 30 << 20  # The C allocator maps a larger array afresh each time, at a page fault a page.
+_SMALLEST_BLOCK = 1 << 12
 _SMALLEST_SHARED_BLOCK = 1 << 13
+_DEPTH_PER_REACH = 4  # Then a tile's halo is half as deep as its core.
+_SECTION_BYTES = 24  # What the filters across planes keep of a voxel, for each channel or band.
+_SHALLOWEST_SECTION = 16
+_LARGEST_SECTION = 1 << 27
 _MOST_ROWS = 1 << 16  # Keeps a long, narrow block within the limits of a CUDA grid.
-
-
-class Planes(NamedTuple):
-    """A stack of planes: images of one shape and type, or the planes of one volume."""
-
-    sources: Sequence[Source]
-    conversion: Conversion = Conversion()
-
-    @property
-    def bounds(self) -> Box:
-        shape = self.sources[0].shape
-        return Box.whole(shape if len(shape) == 3 else (len(self.sources), *shape))
-
-    def read(self, backend: Backend, box: Box) -> Array:
-        """(*box.shape, C) on the device, converted."""
-        if self.sources[0].ndim == 3:
-            pixels = backend.to_device(self.sources[0].read(box))
-        else:
-            area = Box(box.start[1:], box.stop[1:])
-            pixels = backend.stack([source.read(area) for source in self.sources[box.slices[0]]])
-        return self.conversion.apply(backend, pixels)
-
-
-def stacks_in(source: Source, box: Box) -> Iterator[tuple[tuple, Source, Box]]:
-    """Each image or volume that ``box`` meets, with the part of it that the box covers.
-
-    First comes the index that makes a stack of planes of its share in an array of the box's shape.
-    """
-    if source.ndim == 2:
-        yield (np.newaxis,), source, Box((0, *box.start), (1, *box.stop))
-    elif source.ndim == 3:
-        yield (), source, box
-    else:
-        for step, (_, volume) in enumerate(itertools.islice(source.sections(3), *box.spans[0])):
-            yield (step,), volume, Box(box.start[1:], box.stop[1:])
 
 
 def tiles_of(box: Box, shape: tuple[int, ...]) -> list[Box]:
     """The fewest and most even tiles of up to ``shape``."""
-    return list(box.split(math.prod(shape), shape))
+    return [box] if all(map(operator.le, box.shape, shape)) else list(box.split(math.prod(shape), shape))
 
 
 class Extractor(NamedTuple):
@@ -78,17 +49,36 @@ class Extractor(NamedTuple):
     def n_features(self) -> int:
         return len(self.features.features)
 
+    def ruler(self, zoom: tuple[float, ...]) -> Ruler | None:
+        """The measure of the filters across planes, if there are any."""
+        density = self.features.density
+        return Ruler((density[0] / zoom[0], *density[1:])) if density else None
+
+    def reach(self, planes: Planes) -> int:
+        """The planes on either side that features depend on."""
+        ruler = self.ruler(planes.zoom)
+        return ruler.reach if ruler else 0
+
+    def halo(self, planes: Planes, border: Sequence[int] = (0, 0, 0)) -> Halo:
+        """For the features of a core and its ``border``. A set's own halo has room for a border of one pixel."""
+        within = self.features.halo + max(border[1] - 1, 0)
+        return Halo(planes.bounds, (self.reach(planes) + border[0], within, within), _ALIGNMENT)
+
     def run(
-        self, backend: Backend, work: Callable[[Backend, Tile], None], planes: Planes, cores: Sequence[Box]
+        self, backend: Backend, work: Callable[[Backend, Tile], None], cores: Sequence[Box], halo: Halo
     ) -> None:
-        """Do ``work`` on each core, with the halo that its features need."""
-        halo = Halo(planes.bounds, (0, self.features.halo, self.features.halo), _ALIGNMENT)
+        """Do ``work`` on each core with its halo."""
         load = self.load(backend, cores[0], len(cores)) if len(cores) > 1 else 1
         for _ in run_tiles(backend, work, cores, halo, load=load):
             pass
 
-    def tile_shape(self, backend: Backend, source: Source, kept_bytes: int = 0) -> tuple[int, int, int]:
-        """The largest tile that is worth having. The caller keeps ``kept_bytes`` for each pixel of a slab."""
+    def tile_shape(
+        self, backend: Backend, source: Source, kept_bytes: int = 0, reach: int = 0
+    ) -> tuple[int, int, int]:
+        """The largest tile that is worth having.
+
+        The caller keeps ``kept_bytes`` for each pixel of a slab, and its halo has ``reach`` planes on either side.
+        """
         grain = backend.grain
         budget = backend.free_bytes() // 2
         side = math.isqrt(budget // (self._slab_bytes + kept_bytes)) - 2 * self.features.halo
@@ -97,16 +87,19 @@ class Extractor(NamedTuple):
             side = min(side, grain.tile_side // 2)  # The copies of one tile overlap the kernels of another.
         area = math.prod(min(length, side) for length in source.shape[-2:])
         depth = _slab_depth(backend, area)
-        if source.chunks and source.ndim > 2:  # A chunk is decoded once, not once for each of its planes.
-            room = budget // (area * (source.n_channels * source.dtype.itemsize + 4))
-            depth = max(depth, min(source.chunks[-3], room))
+        # The planes whose pixels and labels fit. A chunk is decoded once, not once for each of its planes.
+        room = budget // (area * (source.n_channels * source.dtype.itemsize + 4))
+        chunk = source.chunks[-3] if source.chunks and source.ndim > 2 else 1
+        wanted = _DEPTH_PER_REACH * reach + (_LARGEST_SECTION // 8 // area if reach else 0)
+        depth = max(depth, reach, min(math.ceil(max(wanted, 1) / chunk) * chunk, room))
         return depth, side, side
 
     def load(self, backend: Backend, core: Box, n_tiles: float = math.inf) -> float:
         """The share of the device that each of ``n_tiles`` tiles like ``core`` should get."""
         *_, height, width = core.shape
         window = (height + 2 * self.features.halo) * (width + 2 * self.features.halo)
-        n_fitting = backend.free_bytes() // 2 // (window * self._slab_bytes + 8 * core.size)
+        n_bytes = window * self._slab_bytes + core.size * (_SECTION_BYTES if self.features.density else 8)
+        n_fitting = backend.free_bytes() // 2 // n_bytes
         if backend.grain.has_own_memory:
             return 1 / max(n_fitting, 1)
         # Tiles divide a CPU's threads evenly, and only if there are enough of them for none to stand idle long.
@@ -114,10 +107,13 @@ class Extractor(NamedTuple):
         return 1 / max(count for count in range(1, int(most) + 1) if backend.threads % count == 0)
 
     def blocks(self, backend: Backend, box: Box) -> list[Box]:
+        if box.size <= _SMALLEST_BLOCK:
+            return [box]
         grain = backend.grain
-        n_pixels = min(grain.block_pixels, max(backend.free_bytes() // (16 * self.n_features), 1024))
-        if not grain.has_own_memory and backend.threads > 1:  # Several blocks each, so that none waits long.
-            n_pixels = min(n_pixels, max(box.size // (4 * backend.threads), _SMALLEST_SHARED_BLOCK))
+        n_pixels = grain.block_pixels if grain.has_own_memory else _HOST_BLOCK_BYTES // (4 * self.n_features)
+        n_pixels = min(n_pixels, max(backend.free_bytes() // (16 * self.n_features), _SMALLEST_BLOCK))
+        if not grain.has_own_memory and backend.threads > 1:  # Two blocks each, so that none waits long.
+            n_pixels = min(n_pixels, max(math.ceil(box.size / (2 * backend.threads)), _SMALLEST_SHARED_BLOCK))
         return list(box.split(n_pixels, (n_pixels, _MOST_ROWS, grain.block_width)))
 
     @property
@@ -130,12 +126,17 @@ class Slab(NamedTuple):
     """Some planes of a window, with their wide filters done."""
 
     features: FeatureSet
+    core: Box
+    """What it was made for."""
     box: Box
+    """The planes of the core, with the rows and columns of the window."""
     channels: Array
     """(C, *box.shape), scaled, and with their holes filled."""
     valid: Array | None
     """Where there is data, or None if that is everywhere."""
     context: list[Layer]
+    surroundings: Surroundings | None
+    context_across: list[Layer]
 
     def features_in(self, backend: Backend, block: Box) -> Array:
         """(n_features, *block.shape)"""
@@ -144,6 +145,11 @@ class Slab(NamedTuple):
         channels = backend.xp.ascontiguousarray(self.channels[:, *patch.within(self.box).slices])
         layers = _from(block.within(patch), self.features.detail(backend, channels))
         layers += _from(block.within(self.box), self.context)
+        if self.surroundings:
+            layers += self.surroundings.detail(
+                backend, block.moved((0, -self.box.start[1], -self.box.start[2]))
+            )
+            layers += _from(block.within(self.box), self.context_across)
         return enlarge(backend, layers, block.shape)
 
 
@@ -154,6 +160,8 @@ class Window:
         self._backend = backend
         self._extractor = extractor
         self._box = box
+        self._ruler = extractor.ruler(planes.zoom)
+        self._depth = planes.bounds.shape[0]
         self._held = box
         self._pixels = planes.read(backend, box)
         self._has_holes = self._pixels.dtype.kind == "f" and not backend.xp.isfinite(self._pixels).all()
@@ -162,28 +170,52 @@ class Window:
         if self._held != box:
             self._pixels = planes.read(backend, self._held)
 
-    def split(self, box: Box) -> Iterator[Box]:
-        """``box`` in runs of planes, each of which makes a slab."""
+    def slabs(self, box: Box) -> Iterator[Slab]:
+        """A slab for each few planes of ``box``, in order."""
         _, height, width = box.shape
-        return box.grid((_slab_depth(self._backend, height * width), height, width))
+        for section in tiles_of(box, (self._section_depth(box), height, width)):
+            surroundings = self._surroundings(section)
+            for core in section.grid((_slab_depth(self._backend, height * width), height, width)):
+                yield self._slab(core, surroundings)
+            del surroundings
 
-    def slab(self, run: Box) -> Slab:
-        """The planes that ``run`` meets."""
-        box = _planes_of(self._box, run)
-        channels, valid = self._scaled(box)
+    def _slab(self, core: Box, surroundings: Surroundings | None) -> Slab:
         features = self._extractor.features
-        return Slab(features, box, channels, valid, features.context(self._backend, channels))
+        span = range(*core.spans[0])
+        channels, valid = self._scaled(span)
+        context = features.context(self._backend, channels)
+        across = surroundings.context(span) if surroundings else []
+        return Slab(
+            features, core, _planes_of(self._box, span), channels, valid, context, surroundings, across
+        )
 
-    def _scaled(self, box: Box) -> tuple[Array, Array | None]:
+    def _section_depth(self, box: Box) -> int:
+        """The planes that share their filters across planes."""
+        if self._ruler is None:
+            return box.shape[0]
+        voxel_bytes = _SECTION_BYTES + 4 * count_bands(len(self._extractor.scaling.gain))
+        n_voxels = min(self._backend.free_bytes() // 2 // voxel_bytes, _LARGEST_SECTION)
+        return max(n_voxels // math.prod(self._box.shape[1:]), _SHALLOWEST_SECTION)
+
+    def _surroundings(self, section: Box) -> Surroundings | None:
+        if self._ruler is None:
+            return None
+        span = range(*section.spans[0])
+        run = _slab_depth(self._backend, math.prod(self._box.shape[1:]))
+        return Surroundings(
+            self._backend, self._ruler, lambda planes: self._scaled(planes)[0], self._depth, span, run
+        )
+
+    def _scaled(self, span: range) -> tuple[Array, Array | None]:
         """The channels of whole planes of the window, and where they have data if the window has holes."""
         backend = self._backend
-        held = _planes_of(self._held, box)
+        held = _planes_of(self._held, span)
         pixels = self._pixels[held.within(self._held).slices[0]]
         channels = scale_channels(backend, pixels, self._extractor.scaling)
         if not self._has_holes:
             return channels, None
         valid = backend.xp.isfinite(pixels).all(axis=3)
-        inner = box.within(held).slices
+        inner = _planes_of(self._box, span).within(held).slices
         return backend.xp.ascontiguousarray(fill_holes(backend, channels, valid)[:, *inner]), valid[inner]
 
 
@@ -192,23 +224,26 @@ def features_of(backend: Backend, extractor: Extractor, planes: Planes, box: Box
     xp = backend.xp if backend.results_on_gpu else np
     features = xp.empty((*box.shape, extractor.n_features), np.float32)
 
-    def fill_block(out: Array, part: Box, slab: Slab, worker: Backend, block: Box) -> None:
-        values = slab.features_in(worker, block)
-        values = values if worker.results_on_gpu else worker.to_host(values)
-        out[block.within(part).slices] = values.transpose(1, 2, 3, 0)
-
-    def fill_tile(out: Array, part: Box, stack: Planes, worker: Backend, tile: Tile) -> None:
-        window = Window(worker, extractor, stack, tile.window)
-        for core in window.split(tile.core):
-            fill = functools.partial(fill_block, out, part, window.slab(core))
-            worker.share(fill, extractor.blocks(worker, core))
+    def fill_tile(stack: Planes, part: Box, out: Array, worker: Backend, tile: Tile) -> None:
+        border = (0, 1, 1) if stack.resampling else 0
+        for slab in Window(worker, extractor, stack, tile.window).slabs(
+            tile.core.grown(border, stack.bounds)
+        ):
+            for block in extractor.blocks(worker, slab.core.overlap(tile.core)):
+                extent = block.grown(border, stack.bounds)
+                values = slab.features_in(worker, extent)
+                if stack.resampling:
+                    block = stack.resampling.own_in(block).overlap(part)
+                    values = stack.resampling.to_own(worker, values, extent, block)
+                values = values if worker.results_on_gpu else worker.to_host(values)
+                out[block.within(part).slices] = values.transpose(1, 2, 3, 0)
 
     [source] = planes.sources
-    shape = extractor.tile_shape(backend, source)
+    shape = extractor.tile_shape(backend, source, reach=extractor.reach(planes))
     for index, section, part in stacks_in(source, box):
-        stack = Planes([section], planes.conversion)
-        fill = functools.partial(fill_tile, features[index], part, stack)
-        extractor.run(backend, fill, stack, tiles_of(part, shape))
+        stack = planes._replace(sources=[section])
+        fill = functools.partial(fill_tile, stack, part, features[index])
+        extractor.run(backend, fill, tiles_of(stack.grid_over(part), shape), extractor.halo(stack))
     return backend.deliver(features) if backend.results_on_gpu else features
 
 
@@ -216,11 +251,12 @@ def _slab_depth(backend: Backend, area: int) -> int:
     return math.ceil(backend.grain.batch_pixels / area)
 
 
-def _planes_of(box: Box, run: Box) -> Box:
-    """The rows and columns of ``box``, in the planes of ``run``."""
-    return Box((run.start[0], *box.start[1:]), (run.stop[0], *box.stop[1:]))
+def _planes_of(box: Box, span: range) -> Box:
+    """The rows and columns of ``box``, in other planes."""
+    return Box((span.start, *box.start[1:]), (span.stop, *box.stop[1:]))
 
 
 def _from(box: Box, layers: list[Layer]) -> list[Layer]:
     """The layers, to be enlarged from the corner of ``box`` on."""
-    return [Layer(layer.planes, layer.level, box.start) for layer in layers]
+    plane, row, column = box.start
+    return [Layer(planes, level, (origin[0] + plane, row, column)) for planes, level, origin in layers]

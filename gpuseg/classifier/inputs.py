@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, on_gpu
+from gpuseg.classifier.zoom import NO_ZOOM, Spacing, find_zoom
 from gpuseg.core.arguments import as_array
 from gpuseg.core.axes import PLAIN_CHANNELS, ChannelAxis, as_spacing
 from gpuseg.core.box import Box
 from gpuseg.core.source import ArraySource, Source, as_source
+from gpuseg.execute.lazy import DaskSource, is_dask
 
 _COLOUR_CHANNELS = 4  # A mask whose last axis is no longer than this holds colours.
 _N_EXCERPTS = 16
@@ -24,6 +26,7 @@ class Example(NamedTuple):
     mask: Source
     """Of the image's shape, with one channel."""
     spacing: tuple[float, ...] | None
+    unit: str | None
     subscript: str
     """Follows ``images`` or ``masks`` in messages."""
 
@@ -41,10 +44,11 @@ def training_examples(
     for subscript, image, mask in _pairs(images, masks, ndim, channel_axis):
         name = f"images{subscript}"
         grid = _shape(mask, f"masks{subscript}")
-        source = as_source(image, _axis_by_mask(_shape(image, name), grid, ndim, channel_axis), name=name)
+        source = _as_source(image, _axis_by_mask(_shape(image, name), grid, ndim, channel_axis), name)
         _require_dimensions(source, ndim, name)
         labels = _as_mask(mask, source.shape, f"masks{subscript}")
-        yield Example(_with_bands(source, bands, name), labels, spacing_of(source, spacing, ndim), subscript)
+        sizes = spacing_of(source, spacing, ndim)
+        yield Example(_with_bands(source, bands, name), labels, sizes, source.unit, subscript)
 
 
 def model_input(
@@ -59,7 +63,7 @@ def model_input(
     """An image for a model of ``ndim`` dimensions and ``n_channels`` channels."""
     if isinstance(channel_axis, str) and channel_axis == "auto":
         channel_axis = _axis_by_model(_shape(image, name), ndim, n_channels, bands)
-    source = as_source(image, channel_axis, name=name)
+    source = _as_source(image, channel_axis, name)
     _require_dimensions(source, ndim, name)
     return _with_bands(source, bands, name)
 
@@ -71,6 +75,32 @@ def spacing_of(source: Source, spacing: Any, ndim: int) -> tuple[float, ...] | N
     n_sizes = 3 if np.size(spacing) == 3 <= source.ndim else ndim
     sizes = as_spacing(spacing, n_sizes)
     return sizes and sizes[-ndim:]
+
+
+def zoom_of(
+    source: Source,
+    spacing: Any,
+    ndim: int,
+    trained: tuple[float, ...] | None,
+    unit: str | None,
+    name: str,
+) -> tuple[float, ...]:
+    """The size of an input's pixels in those of a model that was ``trained`` on that spacing.
+
+    A ``spacing`` argument is in the training unit. Without one, a model of volumes follows the source's own. A model
+    of planes then works in pixels, since many pictures state a size that only says how large to print them.
+    """
+    sizes = spacing_of(source, spacing, ndim)
+    if sizes is None or (spacing is None and (ndim == 2 or trained is None)):
+        return NO_ZOOM
+    if trained is None and ndim == 3:
+        if sizes[1:] != (1, 1):
+            raise ValueError(
+                f"spacing is {spacing!r}, but the model was trained without one; leave it out, or pass spacing to fit"
+            )
+        trained = (1, 1, 1)
+    own = Spacing(sizes, source.unit if spacing is None else None)
+    return find_zoom(own, None if trained is None else Spacing(trained, unit), name)
 
 
 def as_bands(bands: Any) -> tuple[int, ...] | None:
@@ -85,7 +115,7 @@ def as_bands(bands: Any) -> tuple[int, ...] | None:
 def is_in_memory(source: Source) -> bool:
     if not isinstance(source, ArraySource):
         return False
-    return on_gpu(source) or (
+    return on_gpu(source.array) or (
         isinstance(source.array, np.ndarray) and not isinstance(source.array, np.memmap)
     )
 
@@ -137,6 +167,7 @@ class _Bands(Source):
         self.n_channels = len(bands)
         self.dtype = whole.dtype
         self.spacing = whole.spacing
+        self.unit = whole.unit
         self.chunks = whole.chunks
 
     def read(self, box: Box) -> Array:
@@ -155,7 +186,14 @@ def _with_bands(source: Source, bands: tuple[int, ...] | None, name: str) -> Sou
             f"{name} has {source.n_channels} channels, but the bands are {bands}; "
             f"pass an image with {max(bands)} channels or more, or with just those {len(bands)}"
         )
+    if isinstance(source, DaskSource):
+        return DaskSource(source.array[..., np.array(bands) - 1])
     return _Bands(source, bands)
+
+
+def _as_source(array: Any, channel_axis: ChannelAxis, name: str) -> Source:
+    source = as_source(array, channel_axis, name=name)
+    return DaskSource.of(source) if is_dask(array) and isinstance(source, ArraySource) else source
 
 
 def _require_dimensions(source: Source, ndim: int, name: str) -> None:
@@ -215,7 +253,7 @@ def _as_mask(mask: Any, shape: tuple[int, ...], name: str) -> Source:
         raise ValueError(
             f"{name} has shape {found} but its image has {shape}; pass one value per pixel{colours}"
         )
-    return as_source(mask, None if found == shape else -1, name=name)
+    return _as_source(mask, None if found == shape else -1, name)
 
 
 def _pairs(images: Any, masks: Any, ndim: int, channel_axis: ChannelAxis) -> Iterator[tuple[str, Any, Any]]:

@@ -61,6 +61,8 @@ class Model:
     spacing: tuple[float, ...] | None = None
     """The size of a training pixel along each of the ``ndim`` axes, if that was known."""
     unit: str | None = None
+    blur: tuple[float, float] = (0.0, 0.0)
+    """The sigmas, in training pixels, with which the stack's probabilities are smoothed across planes and within."""
     bands: tuple[int, ...] | None = None
     """The channels of the files that it reads, counted from 1; None for all."""
     class_names: dict[int, str] = field(default_factory=dict)

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends import Backend
-from gpuseg.classifier.extraction import Extractor, Planes, Slab, Window, tiles_of
+from gpuseg.classifier.extraction import Extractor, Planes, Slab, Window
 from gpuseg.core.box import Box
-from gpuseg.core.masks import UNLABELLED, tally
+from gpuseg.core.census import tally
+from gpuseg.core.masks import UNLABELLED
 from gpuseg.execute.tiles import Tile
 
 _FEWEST_PER_CLASS = 60
@@ -128,7 +129,8 @@ def features_at(backend: Backend, extractor: Extractor, planes: Planes, places: 
     features = np.empty((len(places), extractor.n_features), np.float32)
     if not len(places):
         return features
-    points = _Points(places, planes.bounds)
+    places = planes.on_grid(places)
+    points = Points(places, planes.bounds)
 
     def gather_block(slab: Slab, worker: Backend, block: Box) -> None:
         which = points.inside(block)
@@ -137,23 +139,23 @@ def features_at(backend: Backend, extractor: Extractor, planes: Planes, places: 
         features[which] = worker.to_host(values.take(worker.to_device(pixels), axis=1)).T
 
     def gather_tile(worker: Backend, tile: Tile) -> None:
-        window = Window(worker, extractor, planes, tile.window)
-        for core in points.tighten(window.split(tile.core)):
-            blocks = points.tighten(extractor.blocks(worker, core))
-            worker.share(functools.partial(gather_block, window.slab(core)), blocks)
+        for slab in Window(worker, extractor, planes, tile.window).slabs(tile.core):
+            worker.share(
+                functools.partial(gather_block, slab), points.tighten(extractor.blocks(worker, slab.core))
+            )
 
-    shape = extractor.tile_shape(backend, planes.sources[0])
-    tiles = points.tighten(tiles_of(planes.bounds, shape))
-    cores = [core for tile in tiles for core in points.tighten(points.clusters(tile, gap=0))]
-    extractor.run(backend, gather_tile, planes, cores)
+    reach = extractor.reach(planes)
+    shape = extractor.tile_shape(backend, planes.sources[0], reach=reach)
+    extractor.run(backend, gather_tile, points.around(shape, gap=reach // 8), extractor.halo(planes))
     return features
 
 
-class _Points:
+class Points:
     """Places in a stack of planes, sorted so that those in a box are quick to find."""
 
     def __init__(self, places: np.ndarray, bounds: Box) -> None:
         self._places = places
+        self._bounds = bounds
         self._shape = bounds.shape
         ranks = np.ravel_multi_index(tuple(places.T), self._shape)
         self._order = np.argsort(ranks, kind="stable")
@@ -171,8 +173,17 @@ class _Points:
         held = (self._places[self.inside(box)] for box in boxes)
         return [Box(tuple(own.min(0).tolist()), tuple((own.max(0) + 1).tolist())) for own in held if len(own)]
 
-    def clusters(self, box: Box, gap: int) -> Iterator[Box]:
-        """``box`` without its runs of more than ``gap`` planes that hold no point."""
+    def around(self, shape: tuple[int, ...], gap: int) -> list[Box]:
+        """Tight boxes of up to ``shape`` that hold all the points, and no run of more than ``gap`` planes without."""
+        cells = self._places // shape
+        _, firsts = np.unique(np.ravel_multi_index(tuple(cells.T), self._shape), return_index=True)
+        boxes = (
+            Box.whole(shape).moved(corner).overlap(self._bounds)
+            for corner in (cells[firsts] * shape).tolist()
+        )
+        return self.tighten(cluster for box in boxes for cluster in self._clusters(box, gap))
+
+    def _clusters(self, box: Box, gap: int) -> Iterator[Box]:
         planes = np.unique(self._places[self.inside(box), 0])
         for run in np.split(planes, np.flatnonzero(np.diff(planes) > gap + 1) + 1):
             yield Box((int(run[0]), *box.start[1:]), (int(run[-1]) + 1, *box.stop[1:]))

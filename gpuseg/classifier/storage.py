@@ -13,12 +13,14 @@ import numpy as np
 import gpuseg
 from gpuseg.backends.forest import Forest
 from gpuseg.backends.primitives.svm import RbfMachine
+from gpuseg.classifier.blur import WIDEST_WITHIN
 from gpuseg.classifier.extraction import Extractor
 from gpuseg.classifier.forms import BYTE_STEPS, Form
 from gpuseg.classifier.inputs import as_bands
 from gpuseg.classifier.model import KINDS, LEARNERS, NORMALIZATIONS, Learner, Model, Stack
 from gpuseg.classifier.report import format_report
 from gpuseg.classifier.shift import Profile
+from gpuseg.core.arguments import real_number
 from gpuseg.core.atomic import replacing
 from gpuseg.core.axes import MAX_CHANNELS, as_spacing
 from gpuseg.core.masks import MAX_CLASSES
@@ -43,6 +45,7 @@ _NEW_IN_VERSION_2: dict[str, Any] = {
     "ndim": 2,
     "spacing": None,
     "unit": None,
+    "blur": [0, 0],
     "bands": None,
     "class_names": {},
     "palette": {},
@@ -68,6 +71,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "ndim": model.ndim,
         "spacing": model.spacing,
         "unit": model.unit,
+        "blur": model.blur,
         "bands": model.bands,
         "input": model.form._asdict(),
         "normalize": model.normalize,
@@ -151,6 +155,7 @@ def _read(file: BinaryIO) -> Model:
             ndim=header["ndim"],
             spacing=as_spacing(header["spacing"], header["ndim"]),
             unit=header["unit"] and str(header["unit"]),
+            blur=_blur(*header["blur"]),
             bands=as_bands(header["bands"]),
             class_names=_by_class(header["class_names"]),
             palette=_by_class(header["palette"]),
@@ -164,6 +169,7 @@ def _read(file: BinaryIO) -> Model:
             settings=dict(header["settings"]),
         )
     _require(model.bands is None or len(model.bands) == form.n_channels, "its bands are not its channels")
+    _require(model.ndim == 3 or not model.extractor.features.density, "its features are those of volumes")
     _check_classes(model)
     if Profile.is_in(model.histograms):
         Profile.from_arrays(model.histograms).check(form.n_channels)
@@ -188,6 +194,10 @@ def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
         if header[key] not in known:
             raise _NewerError(f"has {key} {header[key]!r}, which is newer than this release")
     return header
+
+
+def _blur(across: float, within: float) -> tuple[float, float]:
+    return real_number(across, "its blur", 0), real_number(within, "its blur", 0, WIDEST_WITHIN)
 
 
 def _by_class(entries: dict[str, Any]) -> dict[int, Any]:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends import Backend, resolve
+from gpuseg.classifier.crops import Crop, Crops
 from gpuseg.classifier.empty_planes import DrawnPlanes, in_empty_planes
-from gpuseg.classifier.extraction import Extractor, Planes, stacks_in
+from gpuseg.classifier.extraction import Extractor
 from gpuseg.classifier.forms import Form, excerpts_of, extend_form
 from gpuseg.classifier.inputs import Example, read_on_host
 from gpuseg.classifier.misplacement import MOST_THUMBNAILS, Thumbnail, make_thumbnail
@@ -15,10 +16,12 @@ from gpuseg.classifier.normalization import own_scale
 from gpuseg.classifier.profiling import Profiler
 from gpuseg.classifier.sampling import Reservoir, Samples, features_at
 from gpuseg.classifier.shift import Profile
+from gpuseg.classifier.stacks import Planes, stacks_in
+from gpuseg.classifier.zoom import NO_ZOOM, Spacing, find_zoom
 from gpuseg.core.box import Box
 from gpuseg.core.masks import UNLABELLED, MaskChecker
 from gpuseg.core.source import Source
-from gpuseg.features.catalogue import build_features
+from gpuseg.features.catalogue import features_for
 from gpuseg.features.planes import measure_scaling
 from gpuseg.features.sets import Specification
 
@@ -43,6 +46,8 @@ class Survey(NamedTuple):
     """Planes for a model of two dimensions, and volumes for one of three."""
     notes: list[str]
     spacing: tuple[float, ...] | None
+    unit: str | None
+    crops: list[Crop]
     profile: Profile | None
     """None where each image is scaled by itself."""
     canvas: int | None
@@ -75,7 +80,8 @@ def survey(
     thumbnails: list[Thumbnail] = []
     drawn_by_stack: dict[int, DrawnPlanes] = {}
     own_scales = normalize == "image"
-    form = extractor = spacing = None
+    crops = Crops()
+    form = extractor = spacing = unit = None
     n_images = n_pixels = 0
     for example in examples:
         extended, conversion = extend_form(
@@ -86,10 +92,16 @@ def survey(
         n_before = reservoir.counts.total()
         if extractor is None:
             spacing = example.spacing
-            features = build_features(specification, extended.n_channels)
+            unit = example.unit
+            features = features_for(specification, extended.n_channels, ndim, spacing)
             reservoir.n_samples = min(N_SAMPLES, _FEATURE_VALUES // len(features.features))
+        zoom: tuple[float, ...] = NO_ZOOM
+        if ndim == 3 and example.spacing and spacing:
+            zoom = find_zoom(
+                Spacing(example.spacing, example.unit), Spacing(spacing, unit), f"images{example.subscript}"
+            )
         for (_, image), (_, mask) in zip(example.image.sections(3), example.mask.sections(3), strict=True):
-            planes = Planes([image], conversion)
+            planes = Planes([image], conversion, zoom)
             drawn = None
             if empty != "background" and 0 not in (ignore or ()):
                 drawn = drawn_by_stack[n_images] = DrawnPlanes(mask, ignore, ndim)
@@ -100,6 +112,8 @@ def survey(
                 if extractor is None:
                     typical = conversion.apply(resolve("cpu", 1), _typical(image, reservoir.fresh))
                     extractor = Extractor(features, measure_scaling(typical))
+                if ndim == 3:
+                    crops.take(backend, extractor, planes, reservoir.fresh, n_images)
                 reservoir.store(features_at(backend, extractor, planes, reservoir.fresh["place"]), n_images)
             n_images += planes.bounds.shape[0] if ndim == 2 else 1
         n_labelled = reservoir.counts.total() - n_before
@@ -125,6 +139,8 @@ def survey(
         n_images=n_images,
         notes=notes,
         spacing=spacing,
+        unit=unit if spacing else None,
+        crops=crops.kept,
         profile=profiler.finish(),
         canvas=checker.canvas if checker.canvas in classes else None,
         in_empty_plane=in_empty_planes(samples.places, drawn_by_stack),

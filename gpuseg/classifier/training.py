@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuseg.backends import Backend
 from gpuseg.classifier.base_learners import BaseLearners
+from gpuseg.classifier.depth import by_labelled_planes, choose_depth
 from gpuseg.classifier.evidence import Evidence
 from gpuseg.classifier.folds import Folds, make_folds
 from gpuseg.classifier.guest import Stop, run_apart
@@ -47,8 +48,15 @@ def train(backend: Backend, examples: Iterator[Example], options: Options, strea
             raise ValueError(
                 f"colours is True, but the masks hold {found.classes.max()}, which is no 0xRRGGBB"
             )
-        folds = make_folds(found.samples, random)
+        folds = make_folds(by_labelled_planes(found.samples), random)
         seed = int(random.integers(2**31 - 1))
+        blur = (0.0, 0.0)
+        if options.ndim == 3:
+            least = PRESETS[options.preset].smoothing
+            depth = run_apart(backend, functools.partial(choose_depth, backend, found, folds.folds, least))
+            found = found._replace(samples=by_labelled_planes(depth.samples), extractor=depth.extractor)
+            found.notes.append(depth.note)
+            blur = depth.blur
         trained = run_apart(backend, functools.partial(_learn, backend, found, folds, options, seed))
     report = make_report(found, folds, trained, options, normalize, backend.name)
     return Model(
@@ -61,6 +69,8 @@ def train(backend: Backend, examples: Iterator[Example], options: Options, strea
         report,
         ndim=options.ndim,
         spacing=found.spacing,
+        unit=found.unit,
+        blur=blur,
         normalize=normalize,
         histograms=found.profile.to_arrays() if found.profile else {},
     )

@@ -10,6 +10,8 @@ import numpy as np
 MAX_CHANNELS = 1024
 PLAIN_CHANNELS = 16
 """A last axis up to this long is taken for channels. A longer one may as well be the columns of a volume."""
+METRES = {"pm": 1e-12, "Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "inch": 0.0254, "m": 1.0}
+"""The length of each unit that a spacing may have."""
 
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
 """The axis of the channels, None if there is none, or ``"auto"`` to take a short last axis for them."""

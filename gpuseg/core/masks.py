@@ -9,7 +9,6 @@ import numpy as np
 from gpuseg.backends import on_gpu
 from gpuseg.core.box import Box
 from gpuseg.core.census import WHITE, Census, are_colours, block_boxes, sole_value
-from gpuseg.core.census import tally as tally
 from gpuseg.core.source import Source
 
 UNLABELLED = -1

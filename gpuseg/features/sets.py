@@ -29,13 +29,15 @@ class FeatureSet(NamedTuple):
 
     specification: Specification
     features: tuple[Feature, ...]
-    """Those of ``detail``, then those of ``context``."""
+    """Those of ``detail``, then those of ``context``, then any that look across planes."""
     detail: Stage
     """Sees a small block with a narrow ``margin``, just before the block is classified."""
     margin: int
     context: Stage
     """Sees a tile with a wide ``halo``, and keeps what it finds at low resolution."""
     halo: int
+    density: tuple[float, ...] | None = None
+    """In a set that looks across planes: the planes, rows and columns in the length of one pixel."""
 
     @property
     def names(self) -> list[str]:

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gpuseg.core.axes import MAX_CHANNELS
+from gpuseg.core.axes import MAX_CHANNELS, METRES
 
 INCH = 2
 CENTIMETRE = 3
 """Values of TIFF's ResolutionUnit."""
 
-METRES = {"pm": 1e-12, "Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "inch": 0.0254, "m": 1.0}
 UNIT_NAMES = {
     "pm": "picometer",
     "Å": "angstrom",

@@ -113,6 +113,7 @@ class OpenImage(Source):
         self.shape = samples.shape
         self.axes = samples.axes
         self.spacing = samples.spacing
+        self.unit = samples.grid.unit
         self.chunks = samples.chunks
         self._samples = samples
         self._kept: np.ndarray | None = None

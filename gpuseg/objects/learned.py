@@ -8,7 +8,7 @@ import numpy as np
 from gpuseg.backends import Array, Backend
 from gpuseg.classifier.inputs import spacing_of
 from gpuseg.classifier.model import Model
-from gpuseg.classifier.prediction import Input, Predictor
+from gpuseg.classifier.predictor import Input, Predictor
 from gpuseg.core.box import Box
 from gpuseg.features.planes import scale_channels
 from gpuseg.objects.graph import Graph

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from gpuseg.backends import Backend
 from gpuseg.classifier.estimator import PixelClassifier
-from gpuseg.classifier.prediction import Predictor
+from gpuseg.classifier.predictor import Predictor
 from gpuseg.classifier.storage import load_model
 from gpuseg.core.box import Box
 from gpuseg.core.source import Source

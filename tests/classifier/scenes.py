@@ -64,3 +64,19 @@ class Watched:
 
     def __setitem__(self, key, values):
         self[key][...] = values
+
+
+def pills_and_rods(seed, shape=(24, 48, 56), spacing=(1, 1, 1), noise=8):
+    """A volume and its mask. In a plane, pills (1) and rods along Z (2) are discs of one size and brightness."""
+    random = np.random.default_rng(seed)
+    extent = np.multiply(shape, spacing)
+    z, y, x = (np.indices(shape).T * spacing + np.divide(spacing, 2)).T
+    mask = np.zeros(shape, np.uint8)
+    for index, (row, column) in enumerate(np.ndindex(int(extent[1] // 14), int(extent[2] // 14))):
+        away = np.hypot(y - 14 * row - 7, x - 14 * column - 7)
+        phase = random.uniform(0, 10)
+        if (index + row + seed) % 2:
+            mask[(away < 4) & ((z + phase) % 10 < 4)] = 1
+        else:
+            mask[away < 4] = 2
+    return (60 + 100 * (mask > 0) + noise * random.normal(size=shape)).clip(0, 255).astype(np.uint8), mask

@@ -141,7 +141,7 @@ def test_memory_does_not_depend_on_the_source(model):
     next(model.predict_tiles(source, ["labels"]))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert source.largest < 2e6 and peak < 200e6
+    assert source.largest < 2e6 and peak < 150e6 * model.threads
 
 
 def test_a_memory_map_is_accepted(model, tmp_path):

@@ -19,7 +19,11 @@ def _over_rows(
     """Share the rows of all planes of ``out``, which is (n_results, ..., H, W), among the threads."""
     planes = planes.reshape(-1, *planes.shape[-2:])
     out = out.reshape(len(out), len(planes), *out.shape[-2:])
-    spans = backend.spans(len(planes) * out.shape[2], _GRAIN // out.shape[3])
+    n_rows = len(planes) * out.shape[2]
+    if backend.threads == 1 or n_rows * out.shape[3] < 2 * _GRAIN:
+        rows(planes, out, 0, n_rows, *args)
+        return
+    spans = backend.spans(n_rows, _GRAIN // out.shape[3])
     backend.map(lambda span: rows(planes, out, *span, *args), spans)
 
 
