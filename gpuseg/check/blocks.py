@@ -30,7 +30,7 @@ def _(scene: Scene, device: Backend) -> Any:
 @check("felzenszwalb, volume", same_values(), lambda scene: scene.volume_objects, same_regions(0.9))
 def _(scene: Scene, device: Backend) -> Any:
     return gpuseg.felzenszwalb(
-        scene.volume, 300, 0.3, 200, channel_axis=None, spacing=(2, 1, 1), device=device
+        scene.volume, 1000, 0.5, 200, channel_axis=None, spacing=(2, 1, 1), device=device
     )
 
 

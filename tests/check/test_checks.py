@@ -24,6 +24,10 @@ def test_the_checks_pass_and_reach_every_kernel():
     assert unreached == [], "add a check in gpuseg/check/ that launches these"
 
 
+def test_the_cpu_passes_at_the_size_that_doctor_uses(cpu):
+    assert [str(outcome) for outcome in runner.run_checks(cpu, repeat=False) if outcome.failure] == []
+
+
 def test_a_kernel_that_gives_a_wrong_value_is_found(monkeypatch):
     backend = host_backend()
     run = backend.driver.run
