@@ -1,13 +1,11 @@
 """The consensus pipeline and its building blocks, beside the Felzenszwalb of scikit-image and OpenCV.
 
-The peers make only members, which is less than ``segment`` does. Calls on large images that take seconds are
-timed once, with code that smaller images have warmed.
+The peers make only members, which is less than ``segment`` does. On a GPU, each answer is checked against
+the CPU's before it is timed.
 """
 
 import copy
 import itertools
-import statistics
-import time
 import tracemalloc
 from collections import deque
 from collections.abc import Callable
@@ -35,20 +33,20 @@ _QUESTIONS = {
 
 def run(suite: Suite) -> None:
     for case, shape, kind in suite.cases():
-        image, large = make_image(kind, shape), shape == SIZES["large"]
+        image = make_image(kind, shape)
+        large = shape == SIZES["large"]
         if large and suite.quick and not suite.on_gpu:
             continue
         _time(suite, "felzenszwalb", case, partial(gpuseg.felzenszwalb, image, 300, 0.8, MIN_SIZE))
         for preset, task in zip(PRESETS, _SEGMENT, strict=True):
             _time(suite, task, case, partial(_labels, gpuseg.segment, image, preset=preset))
-            _later_questions(
-                suite, preset, case, image, calls=1 if large or suite.toy else 3 if suite.quick else 9
-            )
+            _later_questions(suite, preset, case, image)
         if not large:
             _members(suite, case, image)
         elif not suite.quick:
             _large_members(suite, case, image)
     _batches(suite)
+    _other_inputs(suite)
     if not suite.on_gpu:
         _growth(suite)
 
@@ -57,41 +55,21 @@ def _labels(function: Callable, *args: Any, **options: Any) -> np.ndarray:
     return function(*args, **options).labels
 
 
-def _time(suite: Suite, task: str, case: str, call: Callable, calls: int = 0, **extra: Any) -> np.ndarray:
-    """Time ``call(device=, threads=)`` on the device, and on a GPU also on the CPU, which must agree with it."""
-    tools = {"gpuseg": suite.options} | ({"gpuseg cpu": {"device": "cpu"}} if suite.on_gpu else {})
-    answers = [
-        _timed(suite, task, case, tool, partial(call, **options), calls, **extra)
-        for tool, options in tools.items()
-    ]
+def _time(suite: Suite, task: str, case: str, call: Callable, **extra: Any) -> None:
+    """Time ``call(device=, threads=)`` on the device, and on a GPU also on the CPU."""
+    _check(suite, f"{task}, {case}", call)
+    suite.time(task, case, "gpuseg", partial(call, **suite.options), **extra)
     if suite.on_gpu:
-        _check(f"{task}, {case}", *answers)
-    return answers[0]
+        suite.time(task, case, "gpuseg cpu", partial(call, device="cpu"), **extra)
 
 
-def _timed(
-    suite: Suite, task: str, case: str, tool: str, call: Callable, calls: int = 0, **extra: Any
-) -> Any:
-    """Record the median of so many ``calls``, or of as many as the suite likes; return the last answer."""
-    answers: deque = deque(maxlen=1)
-    if not calls:
-        suite.time(task, case, tool, lambda: answers.append(call()), **extra)
-        return answers[0]
-    seconds = []
-    for _ in range(calls):
-        start = time.perf_counter()
-        answers.append(call())
-        seconds.append(time.perf_counter() - start)
-    suite.record(task, case, tool, seconds=statistics.median(seconds), **extra)
-    return answers[0]
+def _check(suite: Suite, name: str, call: Callable) -> None:
+    if suite.on_gpu:
+        agreement = np.mean(abs(call(**suite.options) - call(device="cpu")) < 0.01)
+        assert agreement >= 0.999, f"{name}: the GPU and the CPU agree on {agreement:.2%} of pixels"
 
 
-def _check(name: str, on_gpu: np.ndarray, on_cpu: np.ndarray) -> None:
-    agreement = np.mean(abs(on_gpu - on_cpu) < 0.01)
-    assert agreement >= 0.999, f"{name}: the GPU and the CPU agree on {agreement:.2%} of pixels"
-
-
-def _later_questions(suite: Suite, preset: str, case: str, image: np.ndarray, calls: int) -> None:
+def _later_questions(suite: Suite, preset: str, case: str, image: np.ndarray) -> None:
     """Each is put to a copy of the result, which has kept no earlier answer."""
     result = cache(partial(gpuseg.segment, image, preset=preset))
     result(**suite.options)
@@ -102,7 +80,7 @@ def _later_questions(suite: Suite, preset: str, case: str, image: np.ndarray, ca
         return question(copy.copy(result(**where)))
 
     for name, question in _QUESTIONS.items():
-        _time(suite, f"{name}, {preset}", case, partial(answer, question), calls)
+        _time(suite, f"{name}, {preset}", case, partial(answer, question))
 
 
 def _peers(suite: Suite) -> dict[str, Callable]:
@@ -124,12 +102,14 @@ def _also_beside(suite: Suite, tasks: list[str], **changes: Any) -> None:
 
 
 def _members(suite: Suite, case: str, image: np.ndarray) -> None:
-    _time(suite, "felzenszwalb, scale 1", case, partial(gpuseg.felzenszwalb, image), calls=suite.size(5, 1))
-    _fusion(suite, case, _time(suite, "ensemble", case, partial(gpuseg.ensemble, image)))
+    _time(suite, "felzenszwalb, scale 1", case, partial(gpuseg.felzenszwalb, image))
+    _time(suite, "ensemble", case, partial(gpuseg.ensemble, image))
+    _fusion(suite, case, gpuseg.ensemble(image, **suite.options))
+    _time(suite, "segment, default, solver cg", case, partial(_labels, gpuseg.segment, image, solver="cg"))
     for tool, peer in _peers(suite).items():
         suite.time("felzenszwalb", case, tool, partial(peer, image, 300, 0.8, MIN_SIZE))
         if not suite.quick:
-            _timed(suite, "felzenszwalb, scale 1", case, tool, partial(peer, image, 1, 0.8, 20), calls=5)
+            suite.time("felzenszwalb, scale 1", case, tool, partial(peer, image, 1, 0.8, 20))
         if not (suite.quick and suite.on_gpu):
             suite.time("ensemble", case, tool, partial(_peer_members, peer, image))
             _also_beside(suite, _SEGMENT)
@@ -140,12 +120,12 @@ def _large_members(suite: Suite, case: str, image: np.ndarray) -> None:
 
     Beside ``segment`` it shrinks the image as the paper preset does, and its members stay that small.
     """
-    n_members, pixels = len(_LARGE_SIGMAS) * len(SCALES), image[..., 0].size
+    n_members = len(_LARGE_SIGMAS) * len(SCALES)
+    pixels = image[..., 0].size
     fewer = f"{case}, {n_members} members"
     members = partial(gpuseg.ensemble, image, _LARGE_SIGMAS)
-    maps = _time(suite, "ensemble", fewer, members, calls=1, pixels=n_members * pixels)
-    _fusion(suite, fewer, maps, calls=1)
-    del maps
+    _time(suite, "ensemble", fewer, members, pixels=n_members * pixels)
+    _fusion(suite, fewer, members(**suite.options))
 
     def shrunk_members(peer: Callable) -> list[np.ndarray]:
         size = scaled_shape(image.shape[:2], PIXELS)[::-1]
@@ -154,14 +134,14 @@ def _large_members(suite: Suite, case: str, image: np.ndarray) -> None:
     for tool, peer in _peers(suite).items():
         suite.time("felzenszwalb", case, tool, partial(peer, image, 300, 0.8, MIN_SIZE))
         _also_beside(suite, ["ensemble"], case=fewer, pixels=pixels)
-        _timed(suite, _SEGMENT[0], case, f"{tool}, shrunk", partial(shrunk_members, peer), calls=1)
+        suite.time(_SEGMENT[0], case, f"{tool}, shrunk", partial(shrunk_members, peer))
         _also_beside(suite, _SEGMENT[1:])
 
 
-def _fusion(suite: Suite, case: str, maps: np.ndarray, calls: int = 0) -> None:
-    _time(suite, "fuse", case, partial(_labels, gpuseg.fuse, maps), calls)
-    _time(suite, "coassociation", case, partial(gpuseg.coassociation, maps), calls)
-    _timed(suite, "coassociation", case, "NumPy", partial(_plain_coassociation, maps), calls)
+def _fusion(suite: Suite, case: str, maps: np.ndarray) -> None:
+    _time(suite, "fuse", case, partial(_labels, gpuseg.fuse, maps))
+    _time(suite, "coassociation", case, partial(gpuseg.coassociation, maps))
+    suite.time("coassociation", case, "NumPy", partial(_plain_coassociation, maps))
 
 
 def _plain_coassociation(maps: np.ndarray) -> list[np.ndarray]:
@@ -174,26 +154,26 @@ def _batches(suite: Suite) -> None:
             _batch(suite, case, [make_image(kind, shape, i) for i in range(16)])
         elif not suite.quick:
             images = [make_image(kind, shape, i) for i in range(4)]
-            _batch(suite, case, images, repeat=shape != SIZES["large"], calls=1)
+            _batch(suite, case, images, repeat=shape != SIZES["large"])
     shapes = suite.size([(300 + 3 * i, 500 - 5 * i) for i in range(16)], [(30, 50), (33, 45)])
     _batch(suite, "mixed sizes", [make_image("photo", shape, i) for i, shape in enumerate(shapes)])
     if suite.data:
         _batch(suite, "BSDS", list(map(gpuseg.read_image, sorted(suite.data.glob("bsds/images/val/*.jpg")))))
 
 
-def _batch(suite: Suite, case: str, images: list[np.ndarray], repeat: bool = True, calls: int = 0) -> None:
+def _batch(suite: Suite, case: str, images: list[np.ndarray], repeat: bool = True) -> None:
     """With ``repeat``, the images come round until there are enough to keep the device busy."""
     tools = {"gpuseg": (suite.options, suite.size(1024 if suite.on_gpu else 48, 2))}
     if suite.on_gpu:
         tools["gpuseg cpu"] = ({"device": "cpu"}, suite.size(96, 2))
     for preset in PRESETS:
-        task, answers = f"segment_many, {preset}", []
+        task = f"segment_many, {preset}"
+        _check(suite, f"{task}, {case}", partial(_first_of_all, images, preset=preset))
         for tool, (options, n_images) in tools.items():
             stream = list(itertools.islice(itertools.cycle(images), n_images)) if repeat else images
-            call = partial(_first_of_all, stream, preset=preset, **options)
-            answers.append(_timed(suite, task, case, tool, call, calls, images=len(stream)))
-        if suite.on_gpu:
-            _check(f"{task}, {case}", *answers)
+            suite.time(
+                task, case, tool, partial(_first_of_all, stream, preset=preset, **options), images=len(stream)
+            )
 
 
 def _first_of_all(images: list[np.ndarray], **options: Any) -> np.ndarray:
@@ -201,6 +181,24 @@ def _first_of_all(images: list[np.ndarray], **options: Any) -> np.ndarray:
     first = next(results)
     deque(results, 0)
     return first.labels
+
+
+def _other_inputs(suite: Suite) -> None:
+    """A volume, a field of cells that needs the closer look, and a photograph with a grid of features."""
+    rng = np.random.default_rng(0)
+    side = suite.size(128, 12)
+    ball = np.square(np.indices((side,) * 3) - side / 2).sum(axis=0) < side**2 / 9
+    volume = np.uint8(rng.normal(80 + 80 * ball, 10))
+    _time(suite, _SEGMENT[0], f"volume {side}^3", partial(_labels, gpuseg.segment, volume, channel_axis=None))
+    side = suite.size(1020, 68)
+    cells = np.square(np.indices((side, side)) % 34 - 17).sum(axis=0) < 50
+    field = np.uint8(rng.normal(50 + 150 * cells, 5))
+    _time(suite, _SEGMENT[0], f"cells {side}x{side}", partial(_labels, gpuseg.segment, field))
+    height, width = SIZES["usual"]
+    photo = make_image("photo", (height, width))
+    grid = np.float32((photo[::14, ::14] - 128.0) @ rng.normal(size=(3, 384)))
+    call = partial(_labels, gpuseg.segment, photo, embedding=grid)
+    _time(suite, "segment, default, with an embedding", f"photo {width}x{height}", call)
 
 
 def _growth(suite: Suite) -> None:
@@ -212,4 +210,4 @@ def _growth(suite: Suite) -> None:
         peak_mb = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
         case = f"{shape[1]}x{shape[0]}"
-        _timed(suite, f"segment, {preset}: growth", case, "gpuseg", call, calls=3, peak_mb=peak_mb)
+        suite.time(f"segment, {preset}: growth", case, "gpuseg", call, peak_mb=peak_mb)

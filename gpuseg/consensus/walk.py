@@ -14,8 +14,8 @@ from gpuseg.ops.walker import solve
 
 BETA = 30
 # Elimination's time grows with the graph's fill, and that of conjugate gradients with the seeds. The second is
-# the faster once the atoms number over both a fixed count and a count for each seed. Volumes fill much sooner.
-_ITERATE_FROM = {2: (50_000, 200), 3: (5_000, 20)}
+# the faster once the unseeded atoms exceed both a fixed count and a count for each seed. Volumes fill much sooner.
+_ITERATE_FROM = {2: (50_000, 200), 3: (4_000, 35)}
 _TOLERANCE = 1e-6  # Well under the difference that counts as a tie between two seeds.
 
 
@@ -30,21 +30,21 @@ def atom_graph(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float) -> Gra
     )
 
 
-def _solve(backend: Backend, graph: Graph, atoms: Atoms, n_seeds: int, solver: str) -> Array:
+def _solve(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float, solver: str) -> Array:
     """(n_atoms, n_seeds) float32: where walks from unseeded atoms end. Each image's solver is chosen for it alone."""
-    fixed, per_seed = _ITERATE_FROM[atoms.regions.ndim - 1]
-    limit = {"auto": max(fixed, per_seed * n_seeds), "cg": 0, "direct": np.inf}[solver]
-    if np.diff(atoms.starts).max() <= limit:
+    graph = atom_graph(backend, atoms, seeds, beta)
+    n_seeds = seeds.sizes.shape[1]
+    spans = list(pairwise(atoms.starts.tolist()))
+    methods = [solver] * len(spans)
+    if solver == "auto":
+        fixed, per_seed = _ITERATE_FROM[atoms.regions.ndim - 1]
+        n_unseeded = np.array([np.count_nonzero(seeds.of_atom[start:stop] < 0) for start, stop in spans])
+        methods = np.where(n_unseeded > np.maximum(fixed, per_seed * seeds.counts), "cg", "direct").tolist()
+    if "cg" not in methods:
         return absorption(backend, graph, atoms.starts, n_seeds)
     parts = [
-        solve(
-            backend,
-            _subgraph(backend, graph, start, stop),
-            n_seeds,
-            _TOLERANCE,
-            method="cg" if stop - start > limit else "direct",
-        )
-        for start, stop in pairwise(atoms.starts.tolist())
+        solve(backend, _subgraph(backend, graph, *span), n_seeds, _TOLERANCE, method=method)
+        for span, method in zip(spans, methods, strict=True)
     ]
     return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
 
@@ -65,8 +65,7 @@ def walk(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float = BETA, solve
 
     Atoms that no data cuts off from every seed get zeros.
     """
-    graph = atom_graph(backend, atoms, seeds, beta)
-    probabilities = _solve(backend, graph, atoms, seeds.sizes.shape[1], solver)
+    probabilities = _solve(backend, atoms, seeds, beta, solver)
     seeded = np.flatnonzero(seeds.of_atom >= 0)
     probabilities[tuple(backend.to_device([seeded, seeds.of_atom[seeded]]))] = 1
     return probabilities
@@ -75,7 +74,7 @@ def walk(backend: Backend, atoms: Atoms, seeds: Seeds, beta: float = BETA, solve
 def likeliest_seeds(backend: Backend, atoms: Atoms, seeds: Seeds, solver: str) -> Array:
     """(n_atoms,) int32: the seed that a walk from each atom most likely reaches."""
     n_images, n_seeds = seeds.sizes.shape
-    probabilities = _solve(backend, atom_graph(backend, atoms, seeds, BETA), atoms, n_seeds, solver)
+    probabilities = _solve(backend, atoms, seeds, BETA, solver)
     each_alone = np.tile(np.arange(n_seeds, dtype=np.int16)[:, None], (n_images, 1, 1))
     found = winners(backend, probabilities, atoms.owners, backend.to_device(each_alone))[0]
     given = backend.to_device(seeds.of_atom)

@@ -11,6 +11,7 @@ VOXELS = 48**3
 SEEDS = 200
 SMALLEST = 1 / 1000  # Of the image: the smallest region when the caller names none.
 FEW_REGIONS = 24  # Up to this many are cut from the usual ensemble.
+_IN_VOLUMES = 0.4  # Regions have longer borders for their size there, which makes joining them cheaper.
 _NEAR = 1.3  # Shrinking by less would only smear edges.
 
 
@@ -34,4 +35,5 @@ def choose_scale(shape: Shape, spacing: tuple[float, ...] | None, request: Reque
     # Areas fall more slowly than a small image's own, so that its noise does not become regions.
     grain = math.sqrt(math.prod(working) / PIXELS)
     n_wanted = request.n_regions if request.n_regions and request.n_regions > FEW_REGIONS else 0
-    return Scale(shape, working, grain, math.sqrt(grain), n_wanted, SMALLEST * area)
+    eagerness = math.sqrt(grain) * (1 if len(shape) == 2 else _IN_VOLUMES)
+    return Scale(shape, working, grain, eagerness, n_wanted, SMALLEST * area)
