@@ -1,4 +1,4 @@
-"""Gabor, Canny and Roberts against scikit-image, OpenCV and cuCIM.
+"""Gabor, Canny and Roberts against scikit-image, OpenCV and cuCIM, and Felzenszwalb in 3-D, which has no peer.
 
 Images are grey float32. On a GPU they start and end on the device for gpuseg and cuCIM alike.
 """
@@ -11,7 +11,7 @@ import numpy as np
 from skimage import feature, filters
 
 import gpuseg
-from benchmarks.harness import SIZES, Suite, make_image
+from benchmarks.harness import SIZES, Suite, make_image, make_volume
 
 FREQUENCIES = (0.1, 0.2, 0.3, 0.4)
 THETAS = tuple(np.arange(6) * np.pi / 6)
@@ -31,6 +31,8 @@ def run(suite: Suite) -> None:
         for task in SINGLE_FILTERS:
             time_filter(suite, task, case, image)
         time_bank(suite, case, image)
+    for side in suite.size((32, 128) if suite.quick else (32, 128, 256), (10,)):
+        time_volume(suite, side)
 
 
 def time_gpuseg(suite: Suite, task: str, case: str, call: Callable[..., Any], image: np.ndarray) -> Any:
@@ -82,6 +84,11 @@ def time_bank(suite: Suite, case: str, image: np.ndarray) -> None:
         suite.time(task, case, "OpenCV", partial(with_opencv, opencv, kernels, image))
     if not is_large(image) and (not suite.quick or image.shape == SIZES["small"]):
         suite.time(task, case, "scikit-image", partial(in_a_loop, filters, np, image))
+
+
+def time_volume(suite: Suite, side: int) -> None:
+    segment = partial(gpuseg.felzenszwalb, scale=300, channel_axis=None)
+    time_gpuseg(suite, "felzenszwalb", f"volume {side}^3", segment, make_volume(side))
 
 
 def in_a_loop(library: Any, xp: Any, image: Any) -> list:

@@ -16,10 +16,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 import gpuseg
-from benchmarks.harness import SIZES, Suite, make_image
+from benchmarks.harness import SIZES, Suite, make_image, make_volume
 
 _TASK = "random_walker"
 _ACCURACY = 1e-4
@@ -28,13 +27,6 @@ _PATIENCE = 4
 _LARGE = 10**6
 
 Solver = Callable[[float], Any]
-
-
-def _volume(side: int) -> np.ndarray:
-    """Two phases of blobs under noise, as in tomography."""
-    rng = np.random.default_rng(0)
-    blobs = ndimage.gaussian_filter(rng.standard_normal((side,) * 3), 3) > 0
-    return blobs + 0.15 * rng.standard_normal(blobs.shape)
 
 
 def _seeds(shape: tuple[int, ...], n_labels: int) -> np.ndarray:
@@ -66,7 +58,7 @@ def _cases(suite: Suite) -> Iterator[tuple[str, np.ndarray, int, bool]]:
         side = suite.size(2048, 32)
         large = {
             "photo 2048x2048": make_image("photo", (side, side)),
-            "volume 128^3": _volume(suite.size(128, 10)),
+            "volume 128^3": make_volume(suite.size(128, 10)),
         }
         yield from ((name, data, n, not suite.quick) for name, data in large.items() for n in (2, 8))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import ndimage
 
 from gpuseg.backends import Device
 
@@ -106,3 +107,10 @@ def make_image(kind: str, shape: tuple[int, int], index: int = 0) -> np.ndarray:
     grow = [(0, max(0, length + shift - have)) for length, have in zip(shape, sample.shape, strict=False)]
     mosaic = np.pad(sample, [*grow, (0, 0)], mode="symmetric")
     return np.ascontiguousarray(mosaic[shift : shift + height, shift : shift + width])
+
+
+def make_volume(side: int) -> np.ndarray:
+    """Two phases of blobs under noise, as in tomography."""
+    rng = np.random.default_rng(0)
+    blobs = ndimage.gaussian_filter(rng.standard_normal((side,) * 3), 3) > 0
+    return blobs + 0.15 * rng.standard_normal(blobs.shape)

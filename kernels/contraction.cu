@@ -106,10 +106,12 @@ struct Regions {
 // A pixel of a tile, and the cheapest of its edges that leave its region.
 struct Pixel {
     int index, region, other;  // Its place in the image; the regions at both ends of that edge.
+    int size;                  // Of its region, when it last offered that edge.
     u32 leaving;               // A bit for each direction whose edge may still leave the region.
     u64 key;
 
-    __device__ void choose_edge(const Grid& grid, const Grid& tile, Point at, const u32* costs, const Regions& regions) {
+    __device__ void choose_edge(const Grid& grid, const Grid& tile, Point at, const u32* costs,
+                                const Regions& regions) {
         key = NO_KEY;
         other = OUTSIDE;
         for (u32 rest = leaving; rest; rest &= rest - 1) {
@@ -154,7 +156,7 @@ contract(const float* __restrict__ images, const u32* __restrict__ costs, const 
     for (int j = 0; j < ITEMS; ++j) {
         Pixel& pixel = pixels[j];
         pixel.region = threadIdx.x + j * TILE_THREADS;
-        pixel.leaving = 0;
+        pixel.leaving = pixel.size = 0;
         const Point at = tile.point(pixel.region);
         pixel.index = tile.holds(at) && grid.holds(corner + at) ? grid.index(corner + at) : OUTSIDE;
         for (int d = 0; d < 2 * n_directions && pixel.index != OUTSIDE; ++d) {
@@ -170,6 +172,7 @@ contract(const float* __restrict__ images, const u32* __restrict__ costs, const 
         pixels[j].other = pixels[j].region = regions.find(pixels[j].region);
         atomicAdd(&regions.size[pixels[j].region], 1);
     }
+    __syncthreads();
 
     for (int round = 0; round < n_rounds; ++round) {
 #pragma unroll
@@ -177,10 +180,11 @@ contract(const float* __restrict__ images, const u32* __restrict__ costs, const 
             Pixel& pixel = pixels[j];
             pixel.region = regions.find(pixel.region);
             if (pixel.other != OUTSIDE) pixel.other = regions.find(pixel.other);
+            if (regions.size[pixel.region] == pixel.size) continue;  // Its region keeps its cheapest edge.
+            pixel.size = regions.size[pixel.region];
             if (pixel.other == pixel.region)
                 pixel.choose_edge(grid, tile, tile.point(threadIdx.x + j * TILE_THREADS), costs, regions);
-            u64* cheapest = &regions.cheapest[pixel.region];
-            if (pixel.key < *(volatile u64*)cheapest) atomicMin(cheapest, pixel.key);
+            if (pixel.key != NO_KEY) atomicMin(&regions.cheapest[pixel.region], pixel.key);
         }
         __syncthreads();
         u32 joined = 0;

@@ -11,7 +11,9 @@ constexpr u32 ROUND = 0x10000u, FIRST_ROUND = 0xfffe0000u;
 
 __device__ inline int edge_of(u32 tag) { return tag % ROUND; }
 
-__device__ inline int edge_in_round(u32 tag, u32 current) { return tag / ROUND == current / ROUND ? edge_of(tag) : EMPTY; }
+__device__ inline int edge_in_round(u32 tag, u32 current) {
+    return tag / ROUND == current / ROUND ? edge_of(tag) : EMPTY;
+}
 
 // Replaces each pixel by its root and gives the sizes. All the walks advance together, so their loads overlap.
 template <int N>
