@@ -30,13 +30,13 @@ extern "C" __global__ void survey_pixels(const i16* __restrict__ colours, const 
         const int step = steps[axis], at = p / step % lengths[axis];
         const bool has_before = at > 0 && valid[p - step], has_after = at + 1 < lengths[axis] && valid[p + step];
         if (!has_before && !has_after) continue;
-        float before = 0, after = 0, product = 0;
+        float before = 0, after = 0;
         for (int c = 0; c < n_colours; ++c) {
             const i16* own = colours + (i64)c * n_pixels + p;
             const float back = has_before ? *own - own[-step] : 0, ahead = has_after ? *own - own[step] : 0;
-            before += back * back, after += ahead * ahead, product += back * ahead;
+            before += back * back, after += ahead * ahead;
         }
-        if (has_before && has_after) rough += fmaxf(product, 0.f), n_axes += 1;
+        if (has_before && has_after) rough += fminf(before, after), n_axes += 1;
         const float per_face = 1.f / faces[axis];
         const u32 back = __float_as_uint((before + 1) * per_face), ahead = __float_as_uint((after + 1) * per_face);
         const u32 down = axis == 0 ? PLANE_STRIDE : axis == 1, right = axis == 2;

@@ -19,7 +19,7 @@ from gpuseg.regions.stitching import Stitcher
 _LEAVES_PER_REGION = 4
 _LARGEST_LEAF = 1024
 _ALIKE_LEAF = 256  # Alike regions stop asking for joins at this size, so that few outgrow the halo.
-_BYTES_PER_PIXEL = {2: 50, 3: 80}
+_BYTES_PER_PIXEL = {2: 55, 3: 100}
 _BYTES_PER_COLOUR = 7
 
 

@@ -59,8 +59,8 @@ def _pair_arrays(length: int) -> list[np.ndarray]:
 
 def _tally(n_regions: int, n_pairs: int, pairs: list[np.ndarray]) -> list[np.ndarray]:
     """The first ``n_pairs`` pairs, with the lengths of equal ones added up."""
-    scratch = np.zeros(n_regions + 1, _U), np.zeros(n_regions, _U), np.empty(n_pairs, _U)
     first, second, lengths = (values[:n_pairs] for values in pairs)
+    scratch = np.zeros(n_regions + 1, _U), np.zeros(n_regions, np.int64), np.empty(n_pairs, _U), np.empty_like(lengths)
     n_left = _add_equal_pairs(first, second, lengths, *scratch)
     return [values[:n_left] for values in pairs]
 
@@ -84,8 +84,8 @@ def _survey(
 ) -> None:
     """A row at a time, in loops that the compiler turns into vector code."""
     height, width = shape[1], shape[2]
-    work = np.empty((6, width), _F)
-    before, after, product, rough, n_axes, costs = work[0], work[1], work[2], work[3], work[4], work[5]
+    work = np.empty((5, width), _F)
+    before, after, rough, n_axes, costs = work[0], work[1], work[2], work[3], work[4]
     bits = costs.view(_U)
     best = np.empty(width, _U)
     for start in range(0, len(valid), width):
@@ -101,18 +101,17 @@ def _survey(
             # Neighbours lie in these ranges of columns, which are empty on the first and last row or plane.
             low = 1 if axis == 2 else 0 if at > 0 else width
             high = width - 1 if axis == 2 else width if at + 1 < shape[axis] else 0
-            work[:3] = 0
+            work[:2] = 0
             for plane in features[:-1]:
                 for x in range(_U64(low), _U64(width)):
-                    costs[x] = _F(plane[_U64(start) + x]) - _F(plane[_U64(start - step) + x])
-                    before[x] += costs[x] * costs[x]
+                    back = _F(plane[_U64(start) + x]) - _F(plane[_U64(start - step) + x])
+                    before[x] += back * back
                 for x in range(_U64(high)):
                     ahead = _F(plane[_U64(start) + x]) - _F(plane[_U64(start + step) + x])
                     after[x] += ahead * ahead
-                    product[x] += costs[x] * ahead
             for x in range(_U64(low), _U64(high)):
                 both = valid[_U64(start - step) + x] & valid[_U64(start + step) + x]
-                rough[x] += max(product[x], _F(0)) if both else _F(0)
+                rough[x] += min(before[x], after[x]) if both else _F(0)
                 n_axes[x] += _F(both)
             for side in range(2):
                 distances = after if side else before
@@ -206,31 +205,31 @@ def _add_equal_pairs(
     first: np.ndarray,
     second: np.ndarray,
     lengths: np.ndarray,
-    starts: np.ndarray,
-    latest: np.ndarray,
-    order: np.ndarray,
+    ends: np.ndarray,
+    totals: np.ndarray,
+    row_seconds: np.ndarray,
+    row_lengths: np.ndarray,
 ) -> int:
-    """In place. ``order`` sorts the pairs by their first; ``latest`` has the last pair seen with each second."""
+    """In place, by way of a row for each first. ``ends`` and ``totals`` start as zeros."""
     for i in range(len(first)):
-        starts[_U(first[i] + 1)] += 1
-    for region in range(len(latest)):
-        starts[region + 1] += starts[region]
+        ends[_U(first[i] + 1)] += 1
+    for region in range(len(totals)):
+        ends[region + 1] += ends[region]
     for i in range(len(first)):
-        order[starts[_U(first[i])]] = i
-        latest[_U(second[i])] = i
-        starts[_U(first[i])] += 1
-    for i in order:
-        earlier = latest[_U(second[i])]
-        kept = earlier if first[earlier] == first[i] else i
-        latest[_U(second[i])] = kept
-        length = lengths[i]
-        lengths[i] = 0
-        lengths[kept] += length
-    n_left = _U64(0)
-    for i in range(len(first)):
-        length = lengths[i]
-        first[n_left], second[n_left], lengths[n_left] = first[i], second[i], length
-        n_left += _U64(length > 0)
+        place = ends[_U(first[i])]
+        ends[_U(first[i])] = place + 1
+        row_seconds[place], row_lengths[place] = second[i], lengths[i]
+    n_left = start = _U64(0)
+    for region in range(len(totals)):
+        row = range(start, _U64(ends[region]))
+        for j in row:
+            totals[row_seconds[j]] += row_lengths[j]
+        for j in row:
+            total = totals[row_seconds[j]]
+            totals[row_seconds[j]] = 0
+            first[n_left], second[n_left], lengths[n_left] = region, row_seconds[j], total
+            n_left += _U64(total > 0)
+        start = _U64(ends[region])
     return n_left
 
 

@@ -56,8 +56,8 @@ def survey_pixels(
 ) -> Array:
     """Fill in the roughness, and link each ``valid`` pixel to its likest neighbour.
 
-    Along each axis with two valid neighbours, take the product of the pixel's differences in colour from them,
-    or 0 if it is negative, as it is on a slope or a step. The roughness is ``gain`` times the fourth root of the mean.
+    Along each axis with two valid neighbours, take the squared distance in colour to the nearer, which is 0 beside
+    a clean step. The roughness is ``gain`` times the fourth root of the mean.
 
     The likest has the least ``(distance^2 + 1) / face``; a hash of the pixels' places, counted so that the first is
     at ``origin``, breaks ties. Returns (3, Z, H, W) uint16 counts for ``components``, with 1 for a link.
