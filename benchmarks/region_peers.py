@@ -14,8 +14,8 @@ from skimage import color, segmentation
 import gpuseg
 
 _UNLABELLED = (0x9B9B9B, 0x000000)
-_NEAR = 0.03
-_MOST_TRIES = 6
+_NEAR = 0.05
+_MOST_TRIES = 4
 
 
 class Example(NamedTuple):
@@ -123,8 +123,21 @@ def _grid(**choices: tuple) -> list[dict[str, Any]]:
 
 
 PEERS: dict[str, tuple[Callable[..., np.ndarray], list[dict[str, Any]]]] = {
-    "SLIC": (slic, _grid(compactness=(5, 10, 20, 40), sigma=(0, 1))),
-    "Felzenszwalb": (felzenszwalb, _grid(scale=(1, 10, 30), sigma=(0, 0.5, 0.8), lab=(False, True))),
-    "Shepherd": (shepherd, _grid(clusters=(15, 30, 60))),
+    "SLIC": (slic, _grid(compactness=(5, 10, 20), sigma=(0, 1, 2))),
+    "Felzenszwalb": (felzenszwalb, _grid(scale=(1, 30, 80), sigma=(0.5, 0.8, 1.2), lab=(False, True))),
+    "Shepherd": (shepherd, _grid(clusters=(30, 60))),
 }
 """Each with the settings among which it is tuned."""
+
+
+def tuned(tool: str, training: list[Example], n_regions: int) -> functools.partial:
+    """The peer with its best settings. Errors fall about as the root of the count, which evens out a missed one."""
+    function, choices = PEERS[tool]
+
+    def mean_error(settings: dict[str, Any]) -> float:
+        found = (
+            error_at(functools.partial(function, one, **settings), one.truths, n_regions) for one in training
+        )
+        return float(np.mean([error * np.sqrt(count) for error, count in found]))
+
+    return functools.partial(function, **min(choices, key=mean_error))

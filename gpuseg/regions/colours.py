@@ -24,7 +24,7 @@ _KNEE = (
     0.1  # Tones follow the square root from this far below the bulk, which spaces dark ones as the eye does.
 )
 _STEPS = 1024  # Of a tone, and of a weight.
-_OPPONENTS = np.array([[0.3, 0.6, 0.1], [2, -2, 0], [1, 1, -2]])
+_OPPONENTS = np.array([[0.3, 0.6, 0.1], [2.5, -2.5, 0], [1.25, 1.25, -2.5]])
 _MOST_BOOST = 3
 _SAMPLE_PIXELS = 1 << 14
 _WINDOW_PIXELS = 1 << 12

@@ -25,7 +25,7 @@ from gpuseg.regions.goal import Goal
 ANY_SIZE = 2**62
 
 _ROUGHNESS = 25
-_EVENNESS = (0.27 * SPREAD) ** 2
+_EVENNESS = (0.3 * SPREAD) ** 2
 _FADING = 1 / 1000
 _NOISE = 2 / _ROUGHNESS**2
 _FLOOR = SPREAD / 20

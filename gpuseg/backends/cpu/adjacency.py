@@ -60,7 +60,12 @@ def _pair_arrays(length: int) -> list[np.ndarray]:
 def _tally(n_regions: int, n_pairs: int, pairs: list[np.ndarray]) -> list[np.ndarray]:
     """The first ``n_pairs`` pairs, with the lengths of equal ones added up."""
     first, second, lengths = (values[:n_pairs] for values in pairs)
-    scratch = np.zeros(n_regions + 1, _U), np.zeros(n_regions, np.int64), np.empty(n_pairs, _U), np.empty_like(lengths)
+    scratch = (
+        np.zeros(n_regions + 1, _U),
+        np.zeros(n_regions, np.int64),
+        np.empty(n_pairs, _U),
+        np.empty_like(lengths),
+    )
     n_left = _add_equal_pairs(first, second, lengths, *scratch)
     return [values[:n_left] for values in pairs]
 
