@@ -36,7 +36,7 @@ def find_regions(backend: Backend, source: Source, goal: Goal, mask: Source | No
         if not tiling.meets_goal:
             merging.absorb_small(goal.min_size)
             leaves = merging.restart(leaves)
-            merging.pursue(goal)
+            merging.pursue(goal, source.bounds.size)
         return Regions(leaves, merging, geometry)
 
 
@@ -84,7 +84,7 @@ def _merge_whole(backend: Backend, picture: Picture, goal: Goal) -> tuple[Array,
     conversion = choose_conversion(backend, picture, is_large=False)
     leaves, merging = merge_window(backend, picture, conversion, picture.source.bounds, goal)
     leaves = merging.restart(leaves)
-    merging.pursue(goal)
+    merging.pursue(goal, picture.source.bounds.size)
     return leaves, merging
 
 
@@ -99,7 +99,7 @@ def _stream_tiles(
             geometry = Geometry.of(picture.source.shape, picture.source.spacing)
             merging = Merging(backend, tiling.graph(backend, run), geometry, even=goal.size is not None)
             merging.absorb_small(goal.min_size)
-            merging.pursue(goal)
+            merging.pursue(goal, picture.source.bounds.size)
             numbers = np.append(np.int32(0), backend.to_host(merging.take_groups()) + 1)
             del merging
     for tile, ids, _ in tiling.stitched(backend, run):

@@ -101,13 +101,17 @@ class Merging:
         if min_size > 1:
             self._run(self._rules._replace(below=min(min_size, ANY_SIZE)), 1)
 
-    def pursue(self, goal: Goal, alike_below: int = ANY_SIZE) -> None:
-        """To the goal's count. Without one, until no region under this size has a neighbour within their noise."""
-        n_regions = goal.count(self._n_pixels)
-        if n_regions is None:
-            self._run(self._rules._replace(below=alike_below, noise=_NOISE, floor=_FLOOR), 1)
-        else:
+    def pursue(self, goal: Goal, area: int, alike_below: int = ANY_SIZE) -> None:
+        """To the goal's count. Without one, until no region under ``alike_below`` has a neighbour within their noise.
+
+        ``area`` counts the pixels that are not valid too.
+        """
+        if goal.size is not None and self._n_pixels < area:
+            self.reduce_to(self._count_on_islands(goal.size))
+        elif (n_regions := goal.count(self._n_pixels)) is not None:
             self.reduce_to(n_regions)
+        else:
+            self._run(self._rules._replace(below=alike_below, noise=_NOISE, floor=_FLOOR), 1)
 
     def reduce_to(self, n_regions: int, carefully: bool = False) -> None:
         """Until ``n_regions`` are left, or none touch. ``carefully`` makes every count on the way as good a stop."""
@@ -126,6 +130,13 @@ class Merging:
             return regions
         self.rounds = []
         return look_up(self.backend, self.take_groups(), self.backend.to_device(regions), -1)
+
+    def _count_on_islands(self, size: float) -> int:
+        """Every island is a region at least. Specks must not use up the regions that the rest needs."""
+        backend, graph = self.backend, self.graph
+        islands, n_islands = join(backend, self.n_regions, graph.first, graph.second)
+        areas = backend.to_host(contract(backend, graph, islands, n_islands).sizes)
+        return round(np.maximum(areas / size, 1).sum())
 
     def _run(self, rules: Rules, n_regions: int, carefully: bool = False) -> None:
         while (excess := self.n_regions - n_regions) > 0:

@@ -72,7 +72,7 @@ class Tiling(NamedTuple):
     def divide(self, backend: Backend, tile: Tile) -> TileRegions:
         """The heavy part: a function of the tile alone."""
         regions, merging = merge_window(backend, self.picture, self.conversion, tile.window, self.goal)
-        merging.pursue(self.goal, alike_below=_ALIKE_LEAF)
+        merging.pursue(self.goal, tile.window.size, alike_below=_ALIKE_LEAF)
         regions = merging.restart(regions)
         core_sizes, _ = measure(backend, backend.to_device(regions[tile.inner.slices]), merging.n_regions)
         regions, sizes, sums, core_sizes = backend.download_all(regions, *merging.graph[:2], core_sizes)

@@ -213,3 +213,14 @@ def test_supervoxels_follow_the_spacing(cpu, spacing, least, most):
     sides = [[side.stop - side.start for side in box] for box in ndimage.find_objects(labels)]
     planes, rows, _ = np.mean(sides, axis=0)
     assert least < rows / planes < most
+
+
+@pytest.mark.parametrize("side", [None, 70])
+def test_specks_in_a_mask_do_not_make_the_other_regions_larger(cpu, tile_side, side):
+    if side:
+        tile_side(side)
+    valid = np.zeros((200, 200), bool)
+    valid[::2, ::2] = valid[:, 150:] = True
+    labels = find(cpu, PHOTO[:200, :200], valid, size=100).labels
+    check_regions(labels, valid)
+    assert len(np.unique(labels[:, 150:])) == pytest.approx(100, rel=0.2)
