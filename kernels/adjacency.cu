@@ -123,18 +123,20 @@ extern "C" __global__ void average(const i64* __restrict__ sizes, const i64* __r
 extern "C" __global__ void offer(const i64* __restrict__ sizes, const float* __restrict__ means,
                                  const int* __restrict__ first, const int* __restrict__ second,
                                  const i64* __restrict__ lengths, u64* best, int n_features, int n_pairs,
-                                 float evenness, float fading, bool is_volume, i64 below, float noise, float floor) {
+                                 float softening, float evenness, float fading, bool is_volume, i64 below, i64 largest,
+                                 float noise, float floor) {
     const i64 i = thread_index();
     if (i >= n_pairs) return;
     const int a = first[i], b = second[i], last = n_features - 1;
     const float *of_a = means + (i64)a * n_features, *of_b = means + (i64)b * n_features;
     float colour = 0;
     for (int f = 0; f < last; ++f) colour += (of_a[f] - of_b[f]) * (of_a[f] - of_b[f]);
-    const float rough = fminf(of_a[last], of_b[last]), reach = floor + noise * (rough * rough);
-    if (colour > reach * reach) return;
+    const float rough = 0.5f * (of_a[last] + of_b[last]), reach = floor + noise * (rough * rough);
+    if (colour > reach * reach || sizes[a] + sizes[b] > largest) return;
     const float rougher = of_a[last] - of_b[last], m = sizes[a], n = sizes[b], weight = m * n / (m + n);
     const float extent = is_volume ? sqrtf((float)lengths[i]) : (float)lengths[i];
-    const float cost = weight * (colour + rougher * rougher + evenness / sqrtf(1.f + weight * fading)) / sqrtf(extent);
+    const float squared = colour + rougher * rougher, unlike = squared / sqrtf(1.f + squared * softening);
+    const float cost = weight * (unlike + evenness / sqrtf(1.f + weight * fading)) / sqrtf(extent);
     const u64 key = (u64)((__float_as_uint(cost) & 0xFFFFFF00u) | hash(a, b)) << 32;
     if (sizes[a] < below) atomicMin(&best[a], key | b);
     if (sizes[b] < below) atomicMin(&best[b], key | a);

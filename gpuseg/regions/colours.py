@@ -94,7 +94,7 @@ def choose_conversion(backend: Backend, picture: Picture, is_large: bool) -> Con
     """Three bands of like range are red, green and blue. Others each get their own range, and are decorrelated."""
     sample = _sample(backend, picture, is_large)
     if (sample == sample[:1]).all():
-        sample = _extremes(backend, picture)
+        sample = np.concatenate([sample, _extremes(backend, picture)])
     low, high = _bulk(sample)
     varies = high > low
     span = np.where(varies, high - low, np.median((high - low)[varies]) if varies.any() else 1)

@@ -25,12 +25,14 @@ from gpuseg.regions.goal import Goal
 ANY_SIZE = 2**62
 
 _ROUGHNESS = 25
-_EVENNESS = (0.3 * SPREAD) ** 2
+_SOFTENING = 1 / SPREAD**2
+_EVENNESS = (0.25 * SPREAD) ** 2
 _FADING = 1 / 1000
-_NOISE = 2 / _ROUGHNESS**2
+_NOISE = 2.5 / _ROUGHNESS**2
 _FLOOR = SPREAD / 20
 _PATIENCE = 8
-_SHARE = 0.2  # Of the regions, for the joins of one round.
+_MOST_SIZES = 10  # The largest region, over the size that is asked for.
+_SHARE = 0.15  # Of the regions, for the joins of one round.
 _SHARE_OF_FRAGMENTS = 0.33
 _FRAGMENT_SIZE = 16
 _SIXTEEN_TIMES = 4 << 55  # What a key gains when its cost does.
@@ -83,10 +85,12 @@ class Merging:
         self._n_pixels = int(graph.sizes.sum())
         self._groups: list[Array] = []
         self._rules = Rules(
+            softening=_SOFTENING,
             evenness=_EVENNESS,
             fading=0 if even else _FADING,
             is_volume=geometry.is_volume,
             below=ANY_SIZE,
+            largest=ANY_SIZE,
             noise=0,
             floor=math.inf,
             patience=_PATIENCE,
@@ -101,21 +105,24 @@ class Merging:
         if min_size > 1:
             self._run(self._rules._replace(below=min(min_size, ANY_SIZE)), 1)
 
-    def pursue(self, goal: Goal, area: int, alike_below: int = ANY_SIZE) -> None:
-        """To the goal's count. Without one, until no region under ``alike_below`` has a neighbour within their noise.
+    def pursue(self, goal: Goal, area: int, largest_alike: int = ANY_SIZE) -> None:
+        """To the goal's count, or else until only neighbours that differ by more than their noise are left.
 
         ``area`` counts the pixels that are not valid too.
         """
-        if goal.size is not None and self._n_pixels < area:
-            self.reduce_to(self._count_on_islands(goal.size))
-        elif (n_regions := goal.count(self._n_pixels)) is not None:
-            self.reduce_to(n_regions)
-        else:
-            self._run(self._rules._replace(below=alike_below, noise=_NOISE, floor=_FLOOR), 1)
+        n_regions = goal.count(self._n_pixels)
+        if n_regions is None:
+            self._run(self._rules._replace(largest=largest_alike, noise=_NOISE, floor=_FLOOR), 1)
+            return
+        if goal.size is not None:
+            if self._n_pixels < area:
+                n_regions = self._count_on_islands(goal.size)
+            self._run(self._rules._replace(largest=int(min(_MOST_SIZES * goal.size, ANY_SIZE))), n_regions)
+        self._run(self._rules, n_regions)
 
-    def reduce_to(self, n_regions: int, carefully: bool = False) -> None:
-        """Until ``n_regions`` are left, or none touch. ``carefully`` makes every count on the way as good a stop."""
-        self._run(self._rules, n_regions, carefully)
+    def finish(self) -> None:
+        """Until none touch, in rounds so cautious that every count on the way is a good place to stop."""
+        self._run(self._rules, 1, cautious=True)
 
     def take_groups(self) -> Array:
         """The present region of each region that there was at the last call, or at the start."""
@@ -138,11 +145,11 @@ class Merging:
         areas = backend.to_host(contract(backend, graph, islands, n_islands).sizes)
         return round(np.maximum(areas / size, 1).sum())
 
-    def _run(self, rules: Rules, n_regions: int, carefully: bool = False) -> None:
+    def _run(self, rules: Rules, n_regions: int, cautious: bool = False) -> None:
         while (excess := self.n_regions - n_regions) > 0:
             are_fragments = self._n_pixels < _FRAGMENT_SIZE * self.n_regions
             most = min(math.ceil(self.n_regions * (_SHARE_OF_FRAGMENTS if are_fragments else _SHARE)), excess)
-            joins = self._choose(rules, most, typical=0 if carefully else excess // 16)
+            joins = self._choose(rules, most, typical=0 if cautious else excess // 16)
             if len(joins.first) == 0:
                 return
             groups, n_groups = join(self.backend, *joins)

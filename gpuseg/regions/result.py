@@ -83,7 +83,7 @@ class Regions:
         merging = Merging(
             backend, RegionGraph(*map(backend.to_device, self.graph)), self._geometry, even=False
         )
-        merging.reduce_to(1, carefully=True)
+        merging.finish()
         return _on_host(backend, merging.rounds)
 
 

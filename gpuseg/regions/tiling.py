@@ -18,7 +18,7 @@ from gpuseg.regions.stitching import Stitcher
 
 _LEAVES_PER_REGION = 4
 _LARGEST_LEAF = 1024
-_ALIKE_LEAF = 256  # Alike regions stop asking for joins at this size, so that few outgrow the halo.
+_ALIKE_LEAF = 256  # The usual size of a leaf whose parts differ only by noise.
 _BYTES_PER_PIXEL = {2: 55, 3: 100}
 _BYTES_PER_COLOUR = 7
 
@@ -65,14 +65,14 @@ class Tiling(NamedTuple):
             size = goal.size if goal.n_regions is None else picture.count_valid(backend) / goal.n_regions
             leaf = None if size is None else min(max(size / _LEAVES_PER_REGION, 1), _LARGEST_LEAF)
             goal = Goal(size=leaf, min_size=min(goal.min_size, _LARGEST_LEAF // 2))
-        halo = halo_for(picture.source, max(goal.size or 2 * _ALIKE_LEAF, 2 * goal.min_size))
+        halo = halo_for(picture.source, max(goal.size or _ALIKE_LEAF, 2 * goal.min_size))
         conversion = choose_conversion(backend, picture, is_large=True)
         return cls(picture, conversion, goal, meets_goal, halo, tile_shape(picture.source))
 
     def divide(self, backend: Backend, tile: Tile) -> TileRegions:
         """The heavy part: a function of the tile alone."""
         regions, merging = merge_window(backend, self.picture, self.conversion, tile.window, self.goal)
-        merging.pursue(self.goal, tile.window.size, alike_below=_ALIKE_LEAF)
+        merging.pursue(self.goal, tile.window.size, largest_alike=4 * _ALIKE_LEAF)
         regions = merging.restart(regions)
         core_sizes, _ = measure(backend, backend.to_device(regions[tile.inner.slices]), merging.n_regions)
         regions, sizes, sums, core_sizes = backend.download_all(regions, *merging.graph[:2], core_sizes)

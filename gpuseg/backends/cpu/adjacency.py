@@ -43,8 +43,8 @@ def contract(backend: Backend, graph: RegionGraph, groups: np.ndarray, n_groups:
 def cheapest_joins(backend: Backend, graph: RegionGraph, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
     means = np.empty(graph.sums.shape, _F)
     costs = np.empty(len(graph.first), _F)
-    numbers = np.array([rules.evenness, rules.fading, rules.noise, rules.floor], _F)
-    _price(*graph, numbers, rules.is_volume, means, costs)
+    numbers = np.array([rules.softening, rules.evenness, rules.fading, rules.noise, rules.floor], _F)
+    _price(*graph, numbers, rules.is_volume, rules.largest, means, costs)
     keys = np.full(len(means), _NO_OFFER)
     _offer(graph.sizes, graph.first, graph.second, costs.view(_U), rules.below, keys)
     partners = keys.astype(np.int32)
@@ -247,11 +247,12 @@ def _price(
     lengths: np.ndarray,
     numbers: np.ndarray,
     is_volume: bool,
+    largest: int,
     means: np.ndarray,
     costs: np.ndarray,
 ) -> None:
     """The cost of each pair. A block is gathered first, so that its roots and divisions are vector code."""
-    evenness, fading, noise, floor = numbers[0], numbers[1], numbers[2], numbers[3]
+    softening, evenness, fading, noise, floor = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
     last = _U64(sums.shape[1] - 1)
     for region in range(len(sizes)):
         share = _F(1) / _F(sizes[region])
@@ -266,15 +267,18 @@ def _price(
             colour = _F(0)
             for f in range(last):
                 colour += (means[a, f] - means[b, f]) * (means[a, f] - means[b, f])
-            rough = min(means[a, last], means[b, last])
+            rough = _F(0.5) * (means[a, last] + means[b, last])
             reach = floor + noise * (rough * rough)
             rougher = means[a, last] - means[b, last]
-            block[j] = colour + rougher * rougher if colour <= reach * reach else _F(np.inf)
+            is_allowed = (colour <= reach * reach) & (sizes[a] + sizes[b] <= largest)
+            block[j] = colour + rougher * rougher if is_allowed else _F(-1)
             work[0, j], work[1, j], work[2, j] = sizes[a], sizes[b], lengths[i]
         for j in range(len(block)):
             weight = work[0, j] * work[1, j] / (work[0, j] + work[1, j])
             extent = np.sqrt(work[2, j]) if is_volume else work[2, j]
-            block[j] = weight * (block[j] + evenness / np.sqrt(_F(1) + weight * fading)) / np.sqrt(extent)
+            unlike = block[j] / np.sqrt(_F(1) + block[j] * softening)
+            cost = weight * (unlike + evenness / np.sqrt(_F(1) + weight * fading)) / np.sqrt(extent)
+            block[j] = cost if block[j] >= 0 else _F(np.inf)
 
 
 @jit

@@ -33,18 +33,22 @@ class RegionGraph(NamedTuple):
 class Rules(NamedTuple):
     """What a join costs, and who may ask for one. In float32, with ``w = m n / (m + n)`` of the sizes::
 
-        cost = w * (distance^2 + evenness / sqrt(1 + w * fading)) / sqrt(extent)
+        cost = w * (d / sqrt(1 + d * softening) + evenness / sqrt(1 + w * fading)) / sqrt(extent)
 
-    ``distance`` is between the mean features. ``extent`` is the border's length, or its root in a volume.
+    ``d`` is the squared distance between the mean features.
+    ``extent`` is the border's length, or its root in a volume.
     """
 
+    softening: float
     evenness: float
     fading: float
     is_volume: bool
     below: int
     """Only regions of fewer pixels ask."""
+    largest: int
+    """No join is asked for that gives more pixels."""
     noise: float
-    """Only neighbours are asked whose colours lie within ``floor + noise * r^2``, for the lesser roughness r."""
+    """Only neighbours are asked whose colours lie within ``floor + noise * r^2``, for their mean roughness r."""
     floor: float
     patience: float
     """The factor on the cost of a join that the neighbour turns down for another."""
