@@ -20,11 +20,12 @@ from gpuseg.execute.jobs import run_jobs
 from gpuseg.objects.learned import ByModel
 from gpuseg.objects.lessons import read_lessons
 from gpuseg.objects.pipeline import Objects, check_out, find_objects
-from gpuseg.objects.selection import PRIORS, Judge, judge_by
+from gpuseg.objects.priors import PRIORS
+from gpuseg.objects.selection import Judge, judge_by
 from gpuseg.objects.zones import ZONES
 
 _PARAMETERS = ("ndim", "normalize", "random_state", "device", "threads")
-_MOST_SIGMA = 16
+_SETTING_LIMITS = {"sigma": 16, "depth_limit": 1024, "small_size": 1e18}
 
 
 class ObjectSegmenter:
@@ -268,11 +269,10 @@ class ObjectSegmenter:
 
 
 def _is_whole(model: Model) -> bool:
-    numbers = [model.settings.get("sigma"), model.settings.get("small_size")]
     return (
         all(name in model.learners and len(model.learners[name].forest.bias) == 2 for name in PRIORS)
-        and all(isinstance(number, float) and 0 < number < np.inf for number in numbers)
-        and model.settings["sigma"] <= _MOST_SIGMA
+        and all(isinstance(model.settings.get(name), float) for name in _SETTING_LIMITS)
+        and all(0 < model.settings[name] <= limit for name, limit in _SETTING_LIMITS.items())
         and set(model.classes.tolist()) <= set(ZONES)
         and isinstance(model.report.get("n_objects"), int)
     )

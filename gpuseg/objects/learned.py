@@ -1,6 +1,5 @@
 """Finding objects with a trained model."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +14,8 @@ from gpuseg.objects.graph import Graph
 from gpuseg.objects.pipeline import in_section
 from gpuseg.objects.selection import Judge, select_objects
 from gpuseg.objects.shapes import pixel_shape
-from gpuseg.objects.zones import make_maps
+from gpuseg.objects.zones import Relief, make_maps
 
-THRESHOLD = 0.5
-"""The probability above which a pixel may belong to an object."""
 _READ_VALUES = 1 << 24
 
 
@@ -37,22 +34,15 @@ class ByModel(NamedTuple):
 
     def values(self, backend: Backend, index: tuple[int, ...], box: Box) -> tuple[Array, Array | None]:
         model = self.predictor.request.model
-        sigma = model.settings["sigma"] / min(self.spacing)
-        reach = [math.ceil(4 * sigma * min(self.spacing) / size) for size in self.spacing]
-        window = box.grown(reach, Box.whole(self.image.source.shape[len(index) :]))
+        relief = Relief(model.settings["sigma"], model.settings["depth_limit"])
+        window = box.grown(relief.reach(self.spacing), Box.whole(self.image.source.shape[len(index) :]))
         place = in_section(window, index)
         probabilities = self.predictor.on_device(backend, self.image, place)["probabilities"][
             (0,) * len(index)
         ]
         brightness, missing = read_brightness(backend, model, self.image, place)
         maps = make_maps(
-            backend,
-            probabilities,
-            model.classes,
-            brightness.reshape(window.shape),
-            threshold=THRESHOLD,
-            sigma=sigma,
-            spacing=self.spacing,
+            backend, probabilities, model.classes, brightness.reshape(window.shape), relief, self.spacing
         )
         inner = box.within(window).slices
         return maps[inner], None if missing is None else missing.reshape(window.shape)[inner]

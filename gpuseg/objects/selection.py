@@ -10,31 +10,18 @@ from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier.model import Learner
 from gpuseg.core.box import Box
 from gpuseg.objects.graph import Graph, join_best
+from gpuseg.objects.priors import PRIORS
 from gpuseg.objects.traits import Description, Traits
-from gpuseg.objects.zones import FULL
 
 Judge: TypeAlias = Callable[[Backend, Traits], Array]
 """A probability for each fragment or border."""
 
-_SURE_ROUNDS = (0.85, 0.7)
-"""The probabilities that the first joins need. They are final, while those of later rounds only offer a choice."""
-_LATER_ROUNDS = (0.5,) * 10
+_SURE = 0.85
+"""The probability that the first joins need. They are final, while those of later rounds only offer a choice."""
+_LIKELY = 0.5
+_MOST_ROUNDS = 12
 _WORTH_KEEPING = 0.3
 _ROWS_AT_ONCE = 1 << 18
-
-
-def joining_prior(backend: Backend, traits: Traits, small_size: float) -> Array:
-    """The log odds before any training: fragments are one if the pass between them is nearly as high as they."""
-    return 8 * (backend.xp.maximum(traits["saddle over peak"], 0.5) - 0.8)
-
-
-def keeping_prior(backend: Backend, traits: Traits, small_size: float) -> Array:
-    """The log odds before any training: an object is certain, and not far smaller than those that were labelled."""
-    too_small = backend.xp.clip(backend.xp.log(traits["size"] / small_size), -3, 0)
-    return 2 * too_small + 6 * (traits["mean object"] / FULL - 0.8)
-
-
-PRIORS = {"joining": joining_prior, "keeping": keeping_prior}
 
 
 def judge_by(backend: Backend, name: str, learner: Learner, small_size: float) -> Judge:
@@ -48,7 +35,7 @@ def judge_by(backend: Backend, name: str, learner: Learner, small_size: float) -
             raise ValueError(
                 f"the model reads {unknown[0]!r}, which is newer than this release; upgrade gpuseg"
             )
-        odds = PRIORS[name](worker, traits, small_size)
+        odds = PRIORS[name](xp, traits, small_size)
         for start in range(0, len(odds) if learner.inputs else 0, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             features = xp.stack([traits[trait][rows] for trait in learner.inputs]).astype(np.float32)
@@ -71,28 +58,17 @@ def offer_rounds(
 ) -> Iterator[Round]:
     """The fragments after the sure joins, and then after each later round that joins any."""
     xp = backend.xp
-    numbers = xp.arange(graph.n_fragments, dtype=np.int32)
     description = Description(xp, graph, bounds, spacing)
-    chances = None
-    for index, needed in enumerate(_SURE_ROUNDS + _LATER_ROUNDS):
-        if index == len(_SURE_ROUNDS):
-            yield Round(numbers, description)
-        is_later = index >= len(_SURE_ROUNDS)
-        joined = graph
-        if len(description.borders.first):
-            chances = joining(backend, description.of_borders()) if chances is None else chances
-            joined, step = join_best(backend, graph, description.borders, chances - needed)
-        if joined is graph:
-            if is_later:
-                return
-            continue
-        graph = joined
-        description = Description(xp, graph, bounds, spacing)
-        chances = None
-        if is_later:
-            yield Round(step, description)
-        else:
-            numbers = step.take(numbers)
+    for index in range(_MOST_ROUNDS):
+        borders = description.borders
+        chances = joining(backend, description.of_borders()) if len(borders.first) else xp.zeros(0)
+        joined, numbers = join_best(backend, graph, borders, chances - (_LIKELY if index else _SURE))
+        if joined is not graph:
+            graph = joined
+            description = Description(xp, graph, bounds, spacing)
+        elif index:
+            return
+        yield Round(numbers, description)
 
 
 def select_objects(

@@ -7,21 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
-from gpuseg.backends.primitives.distance import squared_distances
 from gpuseg.core.arguments import whole_number
 from gpuseg.core.axes import as_spacing
 from gpuseg.core.box import Box
 from gpuseg.core.source import ArraySource, Source
 from gpuseg.objects.graph import Contacts, Graph, join_best
 from gpuseg.objects.pipeline import check_out, find_objects, in_section, scratch_array
-from gpuseg.objects.shapes import BALL_VOLUME, ellipse_fill, pixel_shape, united
+from gpuseg.objects.shapes import BALL_VOLUME, depth_map, ellipse_fill, pixel_shape, united
 from gpuseg.ops.gaussian import smooth
 from gpuseg.regions.measure import as_label_source, whole_labels
 
-MAX_DEPTH = 1024
-"""Distances from the background stop rising here, in pixels of the finest axis."""
 _HEIGHT_UNIT = 32  # The height of one pixel of depth.
-_STEP_WEIGHT = 64  # The squared length of a step along the finest axis.
 _SIGMA = 1.0
 _BLUR_REACH = 4
 _FIRST_REACH = 24
@@ -116,24 +112,20 @@ class _ByShape(NamedTuple):
         """The smoothed distance from the background."""
         bounds = Box.whole(self.mask.shape[len(index) :])
         needed = box.grown(_BLUR_REACH, bounds)
-        weights = tuple(round(_STEP_WEIGHT * min(size, MAX_DEPTH) ** 2) for size in self.spacing)
         reach = _FIRST_REACH
         while True:  # The halo grows until it holds the nearest background of every pixel.
-            window = needed.grown([math.ceil(reach * math.sqrt(_STEP_WEIGHT / w)) for w in weights], bounds)
+            window = needed.grown([math.ceil(reach / size) + 1 for size in self.spacing], bounds)
             mask = whole_labels(
                 backend, self.mask.read(in_section(window, index)).reshape(window.shape), "mask"
             )
             inside = mask if mask.dtype == bool else mask > 0
-            squares = squared_distances(backend, inside, weights, _STEP_WEIGHT * MAX_DEPTH**2)
-            squares = squares[needed.within(window).slices]
-            if window == bounds or (deepest := math.sqrt(int(squares.max()) / _STEP_WEIGHT)) <= reach:
+            depths = depth_map(backend, inside, self.spacing)[needed.within(window).slices]
+            if window == bounds or (deepest := float(depths.max())) <= reach:
                 break
             reach = min(math.ceil(deepest), 4 * reach)
-        depths = backend.xp.sqrt(squares.astype(np.float32))
-        smoothed = smooth(backend, depths[None, None], [_SIGMA], self.spacing)[
-            0, 0, 0, *box.within(needed).slices
-        ]
-        smoothed *= np.float32(_HEIGHT_UNIT / math.sqrt(_STEP_WEIGHT))
+        smoothed = smooth(backend, backend.to_device(depths)[None, None], [_SIGMA], self.spacing)
+        smoothed = smoothed[0, 0, 0, *box.within(needed).slices]
+        smoothed *= np.float32(_HEIGHT_UNIT)
         heights = smoothed.astype(np.uint16)
         heights += 1
         heights *= inside[box.within(window).slices]

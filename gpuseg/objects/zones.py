@@ -1,12 +1,14 @@
 """The zones of an object that the stack learns, and the maps that are made of its probabilities."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.primitives.distance import squared_distances
 from gpuseg.core.masks import UNLABELLED
+from gpuseg.objects.shapes import depth_map
 from gpuseg.ops.gaussian import smooth
 
 BACKGROUND, CONTACT, RIM, MIDDLE, CORE = ZONES = range(5)
@@ -20,8 +22,22 @@ _MIDDLE_DEPTH = 0.3
 _CORE_DEPTH = 0.6
 _HEIGHTS = {RIM: 0.15, MIDDLE: 0.4, CORE: 1.0}
 _BRIGHTNESS_MARGIN = 8  # The usual range of 0 to 1 has this much room below it, and more above.
-_STEP_WEIGHT = 64
-_FARTHEST = 1 << 26
+_SHAPE_WEIGHT = 1.5
+
+
+class Relief(NamedTuple):
+    """How probabilities become a height. Lengths are in the units of the spacing."""
+
+    sigma: float
+    depth_limit: float
+    threshold: float = 0.5
+    """The probability above which a pixel may belong to an object."""
+
+    def reach(self, spacing: Sequence[float]) -> list[int]:
+        """How many pixels along each axis a height depends on."""
+        return [
+            math.ceil(4 * self.sigma / size) + math.ceil(1.01 * self.depth_limit / size) for size in spacing
+        ]
 
 
 def find_zones(
@@ -40,9 +56,7 @@ def find_zones(
         differs = (own[1:] != own[:-1]) & (own[1:] != UNLABELLED) & (own[:-1] != UNLABELLED)
         np.moveaxis(interior, axis, 0)[1:] &= ~differs
         np.moveaxis(interior, axis, 0)[:-1] &= ~differs
-    weights = tuple(min(round(_STEP_WEIGHT * size**2), _FARTHEST) for size in spacing)
-    squares = backend.to_host(squared_distances(backend, backend.to_device(interior), weights, _FARTHEST))
-    depth = np.sqrt(squares[inside] / _STEP_WEIGHT) + 0.5
+    depth = backend.to_host(depth_map(backend, backend.to_device(interior), spacing))[inside] + 0.5
     deepest = np.zeros(objects.max(initial=0) + 1)
     np.maximum.at(deepest, objects[inside], depth)
     share = depth / deepest[objects[inside]]
@@ -61,12 +75,14 @@ def make_maps(
     probabilities: Array,
     zones: np.ndarray,
     brightness: Array,
-    *,
-    threshold: float,
-    sigma: float,
+    relief: Relief,
     spacing: Sequence[float],
 ) -> Array:
-    """The uint16 ``MAPS``, from (..., len(zones)) ``probabilities``. ``sigma`` is in pixels of the finest axis."""
+    """The uint16 ``MAPS``, from (..., len(zones)) ``probabilities``.
+
+    The height is the depth that the stack expects, plus the logarithm of the depth in the shape that it finds. The
+    first parts objects that show a line between them, and the second those that have a neck.
+    """
     xp = backend.xp
     nothing = xp.zeros(brightness.shape, np.float32)
     of_zone = dict.fromkeys(ZONES, nothing) | {
@@ -74,9 +90,13 @@ def make_maps(
     }
     of_object = of_zone[CONTACT] + of_zone[RIM] + of_zone[MIDDLE] + of_zone[CORE]
     height = sum(of_zone[zone] * np.float32(weight) for zone, weight in _HEIGHTS.items())
-    height = smooth(backend, backend.to_device(height)[None, None], [sigma], spacing)[0, 0, 0]
+    inside = backend.to_device(of_object > relief.threshold)
+    finest = min(spacing)
+    depth = depth_map(backend, inside, spacing, relief.depth_limit / finest)
+    height = height + np.float32(_SHAPE_WEIGHT) * xp.log1p(depth * np.float32(finest))
+    height = smooth(backend, backend.to_device(height)[None, None], [relief.sigma / finest], spacing)[0, 0, 0]
     maps = xp.empty((*brightness.shape, len(MAPS)), np.uint16)
-    maps[..., 0] = (height * FULL + 1) * (of_object > threshold)
+    maps[..., 0] = (height * FULL + 1) * inside
     for channel, probability in enumerate((of_object, of_zone[CONTACT], of_zone[RIM], of_zone[CORE]), 1):
         maps[..., channel] = probability * FULL
     maps[..., -1] = xp.clip((brightness + _BRIGHTNESS_MARGIN) * FULL, 0, np.iinfo(np.uint16).max)

@@ -10,7 +10,6 @@ from gpuseg.backends import on_gpu
 from gpuseg.classifier.storage import save_model
 from gpuseg.core.source import as_source
 from gpuseg.objects.report import format_report
-from gpuseg.objects.storage import load_any
 from gpuseg.objects.zones import find_zones
 from tests.objects.scenes import balls, photograph
 
@@ -74,14 +73,14 @@ def test_no_data_and_stacks(model):
 def test_a_file_holds_the_whole_model_and_says_which_kind(model, tmp_path):
     path = tmp_path / "balls.gpuseg"
     model.save(path)
-    loaded = load_any(path, device="cpu")
+    loaded = gpuseg.ObjectSegmenter.load(path, device="cpu")
     assert np.array_equal(loaded.predict(IMAGE), model.predict(IMAGE))
     assert format_report(gpuseg.ObjectSegmenter.load(path).report_) == format_report(model.report_)
     with pytest.raises(ValueError, match="ObjectSegmenter"):
         gpuseg.PixelClassifier.load(path)
     save_model(dataclasses.replace(model.to_model(), learners={}), path)
     with pytest.raises(ValueError, match=r"balls\.gpuseg is damaged"):
-        load_any(path)
+        gpuseg.ObjectSegmenter.load(path)
 
 
 def test_zones_are_bands_of_each_objects_own_depth(cpu):
