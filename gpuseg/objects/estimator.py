@@ -256,7 +256,8 @@ class ObjectSegmenter:
     def _side_by_side(self, sources: Iterable[Source], on_shift: str, spacing: Any) -> Iterator[Array]:
         def take(source: Source) -> ByModel:
             # A copy, since the caller may reuse its buffer for the next.
-            copy = ArraySource(source.read(source.bounds).copy(), source.ndim, source.spacing)
+            copy = ArraySource(source.read(source.bounds).copy(), source.ndim)
+            copy.describe_like(source)
             return self._method(copy, on_shift, spacing, many=True)[1]
 
         def work(worker: Backend, method: ByModel) -> Array:

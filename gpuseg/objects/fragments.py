@@ -1,4 +1,4 @@
-"""The basins of a height map, found a tile at a time and made whole across the tiles."""
+"""The basins of a height map in one tile, with their moments and their contacts."""
 
 import math
 from collections.abc import Sequence
@@ -8,11 +8,9 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.moments import Moments, sum_moments
-from gpuseg.backends.primitives.regions import join
 from gpuseg.backends.primitives.watershed import climbing_moves, find_basins
 from gpuseg.core.box import Box
-from gpuseg.objects.graph import OUTSIDE, Contacts, Graph, concatenated_contacts
-from gpuseg.regions.measure_sums import concatenated, pooled, taken
+from gpuseg.objects.graph import OUTSIDE, Contacts
 
 
 class Pieces(NamedTuple):
@@ -102,31 +100,3 @@ def _contacts(xp: Any, basins: Array, values: Array, in_core: Array) -> Contacts
     columns = [xp.ones((1, len(before))), *([one + other, xp.abs(one - other)] if is_rich else [])]
     saddles = xp.minimum(one[0], other[0])
     return Contacts(flat.take(before), flat.take(after), saddles, xp.concatenate(columns).T).pooled(xp)
-
-
-def assemble(backend: Backend, tiles: Sequence[Pieces]) -> tuple[Graph, list[Array]]:
-    """The fragments of the whole image in the order of their peaks, and the fragment of each tile's pieces."""
-    xp = backend.xp
-    if len(tiles) == 1:
-        return Graph(tiles[0].moments, tiles[0].contacts), [xp.arange(len(tiles[0].ends), dtype=np.int32)]
-    starts = np.cumsum([0, *(len(tile.ends) for tile in tiles)]).tolist()
-    ends = xp.concatenate([tile.ends for tile in tiles])
-    is_peak = xp.concatenate([tile.is_peak for tile in tiles])
-    rim_places = xp.concatenate([tile.rim_places for tile in tiles])
-    rim_pieces = xp.concatenate([tile.rim_pieces + start for tile, start in zip(tiles, starts, strict=False)])
-
-    (leaving,) = (~is_peak).nonzero()
-    order = rim_places.argsort()
-    entered = rim_pieces.take(order.take(xp.searchsorted(rim_places.take(order), ends.take(leaving))))
-    groups, n_groups = join(backend, len(ends), leaving.astype(np.int32), entered)
-    (peaks,) = is_peak.nonzero()
-    ranks = xp.empty(n_groups, np.int32)
-    ranks[groups.take(peaks.take(ends.take(peaks).argsort()))] = xp.arange(n_groups, dtype=np.int32)
-    fragments = ranks.take(groups)
-
-    tables = [fragments[start : start + len(tile.ends)] for tile, start in zip(tiles, starts, strict=False)]
-    moments = concatenated(xp, [tile.moments for tile in tiles])
-    (filled,) = moments.counts.nonzero()
-    contacts = [tile.contacts.renumbered(xp, table) for tile, table in zip(tiles, tables, strict=True)]
-    whole = pooled(xp, fragments.take(filled), taken(moments, filled))
-    return Graph(whole.moments, concatenated_contacts(xp, contacts).pooled(xp)), tables

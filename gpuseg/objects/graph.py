@@ -3,7 +3,6 @@
 Every sum in it is of whole numbers, so it is the same for any tiles and on any device.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +43,7 @@ class Contacts(NamedTuple):
         keys, rows = xp.unique(low << 32 | xp.maximum(self.first, self.second), return_inverse=True)
         saddles = xp.zeros(len(keys))
         xp.maximum.at(saddles, rows, self.saddles)
-        sums = xp.stack([xp.bincount(rows, column) for column in self.sums.T], axis=1)
+        sums = sum_rows(xp, rows, self.sums, len(keys))
         return Contacts((keys >> 32).astype(np.int32), keys.astype(np.int32), saddles, sums)
 
 
@@ -88,5 +87,16 @@ def join_best(backend: Backend, graph: Graph, borders: Contacts, scores: Array) 
     return Graph(pooled(xp, numbers, graph.moments).moments, graph.contacts.renumbered(xp, numbers)), numbers
 
 
-def concatenated_contacts(xp: Any, parts: Sequence[Contacts]) -> Contacts:
-    return Contacts._make(map(xp.concatenate, zip(*parts, strict=True)))
+def lowest_members(xp: Any, groups: Array) -> Array:
+    """For each fragment, the lowest in its group."""
+    lowest = xp.full(len(groups), len(groups), np.int32)
+    xp.minimum.at(lowest, groups, xp.arange(len(groups), dtype=np.int32))
+    return lowest.take(groups)
+
+
+def sum_rows(xp: Any, groups: Array, rows: Array, n_groups: int) -> Array:
+    """(n_groups, k): the sum of the (n, k) ``rows`` in each group."""
+    width = rows.shape[1]
+    sums = xp.zeros(n_groups * width)
+    xp.add.at(sums, (groups[:, None] * np.int64(width) + xp.arange(width)).ravel(), rows.ravel())
+    return sums.reshape(n_groups, width)

@@ -54,6 +54,7 @@ def read_lessons(host: Backend, examples: Iterable[Example], ndim: int, *, skip_
             for box, block in blocks:
                 ids[box.within(labelled).slices] = block
             pixels = ArraySource(np.array(read_on_host(image, labelled)), ndim, example.spacing)
+            pixels.unit = image.unit
             lessons.append(_lesson(host, pixels, ids))
             most_pieces = max(most_pieces, len(lessons[-1].depths))
     _require_objects(checker, most_pieces)

@@ -1,7 +1,7 @@
 """From a height map to numbered objects, in two passes.
 
-The first pass cuts each tile into basins and keeps a graph of them. The objects are chosen on the graph of the whole
-image, and the second pass looks them up. So an object of any size is whole, and tiles change nothing.
+The first pass cuts each tile into basins. Once no later tile can touch a cluster of them, its objects are chosen.
+The second pass looks those up. So an object of any size is whole, and tiles change nothing.
 """
 
 import math
@@ -14,7 +14,8 @@ from gpuseg.backends import Array, Backend, on_gpu
 from gpuseg.backends.primitives.regions import look_up
 from gpuseg.core.box import Box, PerAxis
 from gpuseg.execute.tiles import Halo, Tile, run_tiles
-from gpuseg.objects.fragments import Pieces, assemble, find_pieces
+from gpuseg.objects.assembly import Assembler, Clusters
+from gpuseg.objects.fragments import Pieces, find_pieces
 from gpuseg.objects.graph import Graph
 from gpuseg.objects.spool import Spool
 
@@ -36,7 +37,7 @@ class Method(Protocol):
         """The values for :func:`find_pieces` in a box of one plane or volume, and where it has no data."""
 
     def choose(self, backend: Backend, graph: Graph, bounds: Box) -> Array:
-        """For each fragment, an int32 number that it shares with the rest of its object, or -1 to drop it."""
+        """For each fragment, the lowest fragment of its object, or -1. Those that do not touch have no say in it."""
 
 
 class Objects(NamedTuple):
@@ -80,17 +81,19 @@ def find_objects(
     backend: Backend, method: Method, shape: tuple[int, ...], tile: int | None = None
 ) -> Objects:
     """Run ``method`` on each plane or volume of an image of ``shape``."""
-    xp = backend.xp
     ndim = len(method.spacing)
     bounds = Box.whole(shape[-ndim:])
+    # Between the passes, only a GPU keeps results on a GPU.
+    between = backend if backend.grain.has_own_memory else backend.for_inputs()
     with backend.active():
-        pieces = scratch_array(backend, shape, np.int32)
+        pieces = scratch_array(between, shape, np.int32)
         numbers = [backend.to_device(np.array([NO_DATA, 0], np.int32))]
-        count = 0
+        n_objects = 0
         n_pieces = 0
         for index in np.ndindex(shape[:-ndim]):
-            tiles = []
-            for core, marks, found in survey(backend, method, index, bounds, tile):
+            assembler = Assembler(backend, bounds)
+            chosen = []
+            for core, marks, found in _survey(between, method, index, bounds, tile):
                 if n_pieces + len(found.ends) > _MOST_PIECES:
                     raise ValueError(
                         f"the image has over {_MOST_PIECES:,} fragments of objects; pass it in parts"
@@ -100,16 +103,15 @@ def find_objects(
                 place = in_section(core, index)
                 pieces[place.slices] = marks.reshape(place.shape)
                 n_pieces += len(found.ends)
-                tiles.append(found)
-            graph, fragments = assemble(backend, tiles)
-            if graph.n_fragments:
-                chosen, n_chosen = _numbered(xp, method.choose(backend, graph, bounds), count)
-                numbers += [chosen.take(table) for table in fragments]
-                count += n_chosen
-        return Objects(backend, pieces, xp.concatenate(numbers), count)
+                if clusters := assembler.add(core, found):
+                    chosen.append(_choose(backend, method, clusters, bounds))
+            table, count = _number(backend.xp, chosen, assembler.n_pieces, n_objects)
+            numbers.append(table)
+            n_objects += count
+        return Objects(backend, pieces, backend.xp.concatenate(numbers), n_objects)
 
 
-def survey(
+def _survey(
     backend: Backend, method: Method, index: tuple[int, ...], bounds: Box, tile: int | None
 ) -> Iterator[tuple[Box, Array, Pieces]]:
     """Each tile, its pixels marked by their piece and delivered, and its pieces on the device."""
@@ -155,13 +157,22 @@ def _cores(backend: Backend, bounds: Box, tile: int | None) -> Iterable[Box]:
     return bounds.split(size, max(round(longest), 1))
 
 
-def _numbered(xp: Any, groups: Array, before: int) -> tuple[Array, int]:
-    """The groups that are not -1 with the numbers after ``before``, the others as 0, and how many there are."""
-    kept = xp.zeros(len(groups) + 1, np.int32)
-    kept[groups + 1] = 1
-    kept[0] = 0
-    running = kept.cumsum(dtype=np.int32)
-    return ((running + np.int32(before)) * kept).take(groups + 1), int(running[-1])
+def _choose(backend: Backend, method: Method, clusters: Clusters, bounds: Box) -> tuple[Array, Array]:
+    """The pieces that belong to objects, and the place of the first peak of each one's object."""
+    leaders = method.choose(backend, clusters.graph, bounds).take(clusters.fragments)
+    (kept,) = (leaders >= 0).nonzero()
+    return clusters.pieces.take(kept), clusters.peaks.take(leaders.take(kept))
+
+
+def _number(xp: Any, chosen: list[tuple[Array, Array]], n_pieces: int, before: int) -> tuple[Array, int]:
+    """The object of each piece, from ``before + 1`` in the order of their places, and how many there are."""
+    numbers = xp.zeros(n_pieces, np.int32)
+    if not any(len(pieces) for pieces, _ in chosen):
+        return numbers, 0
+    pieces, places = map(xp.concatenate, zip(*chosen, strict=True))
+    distinct, ranks = xp.unique(places, return_inverse=True)
+    numbers[pieces] = (ranks + (before + 1)).astype(np.int32)
+    return numbers, len(distinct)
 
 
 def _each_array(function: Callable[[Array], Array], record: Any) -> Any:

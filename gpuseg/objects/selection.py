@@ -9,7 +9,7 @@ from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier.model import Learner
 from gpuseg.core.box import Box
-from gpuseg.objects.graph import Graph, join_best
+from gpuseg.objects.graph import Graph, join_best, lowest_members
 from gpuseg.objects.priors import PRIORS
 from gpuseg.objects.traits import Description, Traits
 
@@ -80,7 +80,7 @@ def select_objects(
     expected to be right, where each costs ``_WORTH_KEEPING``.
     """
     xp = backend.xp
-    fragments = groups = xp.arange(graph.n_fragments, dtype=np.int32)
+    groups = xp.arange(graph.n_fragments, dtype=np.int32)
     chosen = xp.full(graph.n_fragments, -1, np.int32)
     best = xp.zeros(graph.n_fragments)
     for numbers, description in offer_rounds(backend, graph, bounds, spacing, joining):
@@ -88,7 +88,5 @@ def select_objects(
         as_one = keeping(backend, description.of_fragments()) - _WORTH_KEEPING
         in_parts = xp.bincount(numbers, best)
         best = xp.maximum(as_one, in_parts)
-        lowest = xp.full(len(best), graph.n_fragments, np.int32)
-        xp.minimum.at(lowest, groups, fragments)
-        chosen = xp.where((as_one > in_parts).take(groups), lowest.take(groups), chosen)
+        chosen = xp.where((as_one > in_parts).take(groups), lowest_members(xp, groups), chosen)
     return chosen

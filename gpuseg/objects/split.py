@@ -11,7 +11,7 @@ from gpuseg.core.arguments import whole_number
 from gpuseg.core.axes import as_spacing
 from gpuseg.core.box import Box
 from gpuseg.core.source import ArraySource, Source
-from gpuseg.objects.graph import Contacts, Graph, join_best
+from gpuseg.objects.graph import Contacts, Graph, join_best, lowest_members
 from gpuseg.objects.pipeline import check_out, find_objects, in_section, scratch_array
 from gpuseg.objects.shapes import BALL_VOLUME, depth_map, ellipse_fill, pixel_shape, united
 from gpuseg.ops.gaussian import smooth
@@ -141,7 +141,7 @@ class _ByShape(NamedTuple):
             if graph.n_fragments == n_before:
                 break
             groups = numbers.take(groups)
-        return groups
+        return lowest_members(backend.xp, groups)
 
     def _oneness(self, xp: Any, graph: Graph, borders: Contacts) -> Array:
         """Positive for the borders whose dip is within what one object may have."""

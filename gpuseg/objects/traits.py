@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from gpuseg.backends import Array
 from gpuseg.backends.primitives.moments import HIGH, LOW, Moments
 from gpuseg.core.box import Box
-from gpuseg.objects.graph import OUTSIDE, Contacts, Graph
+from gpuseg.objects.graph import OUTSIDE, Contacts, Graph, sum_rows
 from gpuseg.objects.shapes import PIXEL_VARIANCE, ellipse_fill, united
 from gpuseg.objects.zones import MAPS
 from gpuseg.regions.measure_properties import Properties
@@ -28,12 +28,10 @@ class Description:
         self._spacing = spacing
         contacts = graph.contacts
         self.borders = graph.borders
-        self._outlines = xp.zeros((graph.n_fragments, contacts.sums.shape[1]))
-        xp.add.at(self._outlines, contacts.second, contacts.sums)
-        free = xp.bincount(
-            contacts.second, contacts.sums[:, 0] * (contacts.first == OUTSIDE), graph.n_fragments
-        )
-        xp.add.at(self._outlines, self.borders.first, self.borders.sums)
+        count = graph.n_fragments
+        self._outlines = sum_rows(xp, contacts.second, contacts.sums, count)
+        self._outlines += sum_rows(xp, self.borders.first, self.borders.sums, count)
+        free = xp.bincount(contacts.second, contacts.sums[:, 0] * (contacts.first == OUTSIDE), count)
         self._own = self._describe(graph.moments, self._outlines)
         self._own["free outline"] = free / self._outlines[:, 0]
 

@@ -127,7 +127,7 @@ def concatenated(xp: Any, parts: Sequence[Moments]) -> Moments:
 
 def pooled(xp: Any, labels: Array, moments: Moments) -> Sums:
     """The sums of the rows that have the same label. Each keeps the origin of its first row."""
-    order = labels.argsort(kind="stable")
+    order = xp.argsort(labels, kind="stable")
     labels = labels.take(order)
     is_first = xp.ones(len(labels), bool)
     is_first[1:] = labels[1:] != labels[:-1]

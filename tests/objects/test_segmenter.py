@@ -45,7 +45,8 @@ def test_it_learns_from_held_out_volumes_with_unlabelled_parts():
     assert np.array_equal(model.predict(photograph(truth, 7), tile=13), labels)
 
 
-def test_tiles_and_streams_change_nothing(model):
+def test_tiles_and_streams_change_nothing(model, monkeypatch):
+    monkeypatch.setattr("gpuseg.objects.assembly.PIECES_AT_ONCE", 1)
     labels = model.predict(IMAGE)
     assert np.array_equal(model.predict(IMAGE, tile=37, out=np.zeros(IMAGE.shape, np.uint16)), labels)
     for box, part in model.predict_boxes(as_source(IMAGE), 64):

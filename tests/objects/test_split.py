@@ -8,9 +8,15 @@ from scipy import ndimage
 import gpuseg
 from gpuseg.backends import on_gpu, resolve
 from gpuseg.core.box import Box
+from gpuseg.objects import assembly
 from gpuseg.objects.split import split_boxes
 from gpuseg.objects.spool import Spool
 from tests.objects.scenes import balls
+
+
+@pytest.fixture(autouse=True)
+def settle_often(monkeypatch):
+    monkeypatch.setattr(assembly, "PIECES_AT_ONCE", 1)
 
 
 @pytest.mark.parametrize(
