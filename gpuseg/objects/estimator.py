@@ -1,5 +1,6 @@
 """The public face of learned objects."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ from gpuseg.core.axes import ChannelAxis
 from gpuseg.core.box import Box, PerAxis
 from gpuseg.core.source import ArraySource, Source
 from gpuseg.execute.jobs import run_jobs
-from gpuseg.objects.learned import ByModel
+from gpuseg.objects.learned import ByModel, admit_if_near
 from gpuseg.objects.lessons import read_lessons
 from gpuseg.objects.pipeline import Objects, check_out, find_objects
 from gpuseg.objects.priors import PRIORS
@@ -123,15 +124,16 @@ class ObjectSegmenter:
         image: Any,
         *,
         channel_axis: ChannelAxis = "auto",
-        on_shift: str = "refuse",
+        on_shift: str | None = None,
         spacing: Any = None,
         tile: int | None = None,
         out: Any = None,
     ) -> Array:
         """The object of each pixel: int32 from 1 up, 0 for the background, and -1 where there is no data.
 
-        The options are those of :meth:`PixelClassifier.predict`. Objects that cross tiles are whole, and the result
-        does not depend on ``tile``. In a stack of planes or volumes, the numbers run on from one to the next.
+        The options are those of :meth:`PixelClassifier.predict`, but without ``on_shift`` a moderate shift is
+        matched, and only a large one refused. Objects that cross tiles are whole, and the result does not depend
+        on ``tile``. In a stack of planes or volumes, the numbers run on from one to the next.
         """
         source = self._source(image, channel_axis)
         check_out(out, source.shape)
@@ -143,7 +145,7 @@ class ObjectSegmenter:
         images: Iterable[Any],
         *,
         channel_axis: ChannelAxis = "auto",
-        on_shift: str = "refuse",
+        on_shift: str | None = None,
         spacing: Any = None,
     ) -> Iterator[Array]:
         """The objects of any iterable of images of any sizes: lazily and in order."""
@@ -161,7 +163,7 @@ class ObjectSegmenter:
         return results()
 
     def predict_boxes(
-        self, source: Source, chunks: PerAxis, *, on_shift: str = "refuse", spacing: Any = None
+        self, source: Source, chunks: PerAxis, *, on_shift: str | None = None, spacing: Any = None
     ) -> Iterator[tuple[Box, Array]]:
         """For gpuseg's own pipelines: each box of a grid of ``chunks`` with its labels, in raster order."""
         yield from self._find(*self._method(self._source(source, "auto"), on_shift, spacing)).boxes(chunks)
@@ -234,12 +236,16 @@ class ObjectSegmenter:
         )
 
     def _method(
-        self, source: Source, on_shift: str, spacing: Any, *, many: bool = False
+        self, source: Source, on_shift: str | None, spacing: Any, *, many: bool = False
     ) -> tuple[Backend, ByModel]:
         model = self.to_model()
         self._stack.set_params(device=self.device, threads=self.threads)
-        predictor = self._stack.predictor(
-            ["probabilities"], on_shift=on_shift, spacing=spacing, like=source, many=many
+        ready = functools.partial(
+            self._stack.predictor, ["probabilities"], spacing=spacing, like=source, many=many
+        )
+        predictor = ready(on_shift=on_shift or "refuse")
+        image = (
+            predictor.check(source) if on_shift else admit_if_near(predictor, ready(on_shift="match"), source)
         )
         backend = predictor.backend
         if backend.describe() not in self._judges:
@@ -247,13 +253,13 @@ class ObjectSegmenter:
                 small_size = model.settings["small_size"]
                 judges = [judge_by(backend, name, model.learners[name], small_size) for name in PRIORS]
             self._judges[backend.describe()] = judges
-        return backend, ByModel(predictor, predictor.check(source), *self._judges[backend.describe()])
+        return backend, ByModel(predictor, image, *self._judges[backend.describe()])
 
     def _find(self, backend: Backend, method: ByModel, tile: int | None = None) -> Objects:
         source = method.image.source
         return find_objects(backend.for_inputs(source), method, source.shape, tile)
 
-    def _side_by_side(self, sources: Iterable[Source], on_shift: str, spacing: Any) -> Iterator[Array]:
+    def _side_by_side(self, sources: Iterable[Source], on_shift: str | None, spacing: Any) -> Iterator[Array]:
         def take(source: Source) -> ByModel:
             # A copy, since the caller may reuse its buffer for the next.
             copy = ArraySource(source.read(source.bounds).copy(), source.ndim)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.classifier.inputs import spacing_of
 from gpuseg.classifier.model import Model
 from gpuseg.classifier.predictor import Input, Predictor
 from gpuseg.core.box import Box
+from gpuseg.core.source import Source
 from gpuseg.features.planes import scale_channels
 from gpuseg.objects.graph import Graph
 from gpuseg.objects.pipeline import in_section
@@ -17,6 +17,8 @@ from gpuseg.objects.shapes import pixel_shape
 from gpuseg.objects.zones import Relief, make_maps
 
 _READ_VALUES = 1 << 24
+_NEAR_GAIN = 2
+_NEAR_OFFSET = 0.25  # Of the range of the training values.
 
 
 class ByModel(NamedTuple):
@@ -29,17 +31,15 @@ class ByModel(NamedTuple):
 
     @property
     def spacing(self) -> tuple[float, ...]:
-        model = self.predictor.request.model
-        return training_units(model, spacing_of(self.image.source, self.predictor.spacing, model.ndim))
+        return training_units(self.predictor.request.model, self.image)
 
     def values(self, backend: Backend, index: tuple[int, ...], box: Box) -> tuple[Array, Array | None]:
         model = self.predictor.request.model
         relief = Relief(model.settings["sigma"], model.settings["depth_limit"])
         window = box.grown(relief.reach(self.spacing), Box.whole(self.image.source.shape[len(index) :]))
         place = in_section(window, index)
-        probabilities = self.predictor.on_device(backend, self.image, place)["probabilities"][
-            (0,) * len(index)
-        ]
+        outputs = self.predictor.on_device(backend, self.image, place)
+        probabilities = outputs["probabilities"].reshape(*window.shape, -1)
         brightness, missing = read_brightness(backend, model, self.image, place)
         maps = make_maps(
             backend, probabilities, model.classes, brightness.reshape(window.shape), relief, self.spacing
@@ -51,11 +51,29 @@ class ByModel(NamedTuple):
         return select_objects(backend, graph, bounds, self.spacing, self.joining, self.keeping)
 
 
-def training_units(model: Model, spacing: tuple[float, ...] | None) -> tuple[float, ...]:
+def training_units(model: Model, image: Input) -> tuple[float, ...]:
     """The size of a pixel, in units of the finest side of a training pixel."""
-    if model.spacing and spacing:
-        return tuple(size / min(model.spacing) for size in spacing)
-    return pixel_shape(spacing or model.spacing, model.ndim)
+    sizes = pixel_shape(model.spacing, model.ndim)
+    return tuple(size * zoom for size, zoom in zip(sizes, image.zoom[-model.ndim :], strict=True))
+
+
+def admit_if_near(refusing: Predictor, matching: Predictor, source: Source) -> Input:
+    """The image as it is, or with a moderate change of gain or offset undone. A larger one is refused.
+
+    Objects are often learnt from a few images, which do not show how much the exposure varies.
+    """
+    try:
+        return refusing.check(source)
+    except ValueError:
+        image = matching.check(source)
+        form = matching.request.model.form
+        gains = image.conversion.gain
+        is_near = all(1 / _NEAR_GAIN <= gain <= _NEAR_GAIN for gain in gains) and all(
+            abs(offset) <= _NEAR_OFFSET * (form.high - form.low) for offset in image.conversion.offset
+        )
+        if not (gains and is_near):
+            raise
+        return image
 
 
 def read_brightness(backend: Backend, model: Model, image: Input, box: Box) -> tuple[Array, Array | None]:

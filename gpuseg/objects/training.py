@@ -10,6 +10,7 @@ import numpy as np
 from gpuseg.backends import Backend
 from gpuseg.classifier.estimator import PixelClassifier
 from gpuseg.classifier.model import Model
+from gpuseg.classifier.predictor import Input
 from gpuseg.core.box import Box
 from gpuseg.objects.forests import Case, fit_forests, make_case
 from gpuseg.objects.learned import read_brightness, training_units
@@ -48,8 +49,10 @@ def train(
         sigma=float(np.clip(np.median(depths) * _SIGMA_PER_DEPTH, *_SIGMAS)),
         depth_limit=float(np.clip(2 * np.quantile(depths, 0.9), *_DEPTH_LIMITS)),
     )
-    small_size = _small_size(model, lessons)
-    forests = fit_forests(host, list(_cases(host, lessons, stack, relief, random)), small_size, random)
+    images = [stack.predictor(on_shift="accept", many=True).check(lesson.image) for lesson in lessons]
+    small_size = _small_size(model, lessons, images)
+    cases = list(_cases(host, lessons, images, stack, relief, random))
+    forests = fit_forests(host, cases, small_size, random)
     settings = {"sigma": relief.sigma, "depth_limit": relief.depth_limit, "small_size": small_size}
     return dataclasses.replace(
         model,
@@ -63,6 +66,7 @@ def train(
 def _cases(
     host: Backend,
     lessons: Sequence[Lesson],
+    images: Sequence[Input],
     stack: PixelClassifier,
     relief: Relief,
     random: np.random.Generator,
@@ -75,14 +79,13 @@ def _cases(
         stranger = _fitted_again(stack, others) if len(lessons) >= _FEWEST_FOR_FOLDS else stack
         for index in range(fold, len(lessons), _N_FOLDS):
             lesson = lessons[index]
-            image = stack.predictor(on_shift="accept", like=lesson.image).check(lesson.image)
             predictor = stranger.predictor(["probabilities"], on_shift="accept", like=lesson.image)
-            spacing = training_units(model, lesson.image.spacing)
+            spacing = training_units(model, images[index])
             for box, outputs in zip(
                 windows[index], predictor.boxes(lesson.image, windows[index]), strict=True
             ):
                 probabilities = outputs["probabilities"]
-                brightness, _ = read_brightness(host, model, image, box)
+                brightness, _ = read_brightness(host, model, images[index], box)
                 for threshold, zoom, gain in _VARIATIONS:
                     varied = relief._replace(threshold=threshold)
                     maps = make_maps(
@@ -119,10 +122,9 @@ def _windows(lessons: Sequence[Lesson], random: np.random.Generator) -> dict[int
     return windows
 
 
-def _small_size(model: Model, lessons: Sequence[Lesson]) -> float:
+def _small_size(model: Model, lessons: Sequence[Lesson], images: Sequence[Input]) -> float:
     sizes = [
-        np.bincount(lesson.objects[lesson.objects > 0])[1:]
-        * np.prod(training_units(model, lesson.image.spacing))
-        for lesson in lessons
+        np.bincount(lesson.objects[lesson.objects > 0])[1:] * np.prod(training_units(model, image))
+        for lesson, image in zip(lessons, images, strict=True)
     ]
     return _SMALL_SHARE * float(np.quantile(np.concatenate(sizes), _SMALL_QUANTILE))

@@ -34,15 +34,29 @@ def test_two_images_teach_it_to_part_what_touches(model):
     assert np.array_equal(np.unique(labels), np.arange(labels.max() + 1))
 
 
-def test_it_learns_from_held_out_volumes_with_unlabelled_parts():
+def test_it_learns_solids_from_partly_labelled_volumes():
     spacing = (2, 1, 1)
-    *masks, truth = (balls((10, 24, 24), 5, 8, seed, spacing) for seed in range(5))
+    *masks, truth = (balls((10, 24, 24), 5, 8, seed, spacing) for seed in range(3))
     images = list(map(photograph, masks))
     masks[0][:, :12] = -1
     model = gpuseg.ObjectSegmenter(ndim=3, device="cpu").fit(images, masks, spacing=spacing)
     labels = model.predict(photograph(truth, 7))
     assert gpuseg.metrics.matching(labels, truth).f1 > 0.85
     assert np.array_equal(model.predict(photograph(truth, 7), tile=13), labels)
+
+
+def test_more_images_are_held_out_in_turn_and_empty_ones_may_be_skipped():
+    masks = [balls((32, 32), 6, 5, seed) for seed in range(4)]
+    images = [*map(photograph, masks), IMAGE]
+    model = gpuseg.ObjectSegmenter(device="cpu").fit(images, [*masks, TRUTH * 0], empty="unlabelled")
+    assert (model.report_["n_images"], model.report_["n_objects"]) == (4, 20)
+    assert gpuseg.metrics.matching(model.predict(IMAGE), TRUTH).f1 > 0.9
+
+
+def test_a_moderate_change_of_gain_is_undone_and_a_large_one_refused(model):
+    assert gpuseg.metrics.matching(model.predict((IMAGE * 0.65).astype(np.uint8)), TRUTH).f1 > 0.93
+    with pytest.raises(ValueError, match="on_shift='match'"):
+        model.predict(IMAGE // 4)
 
 
 def test_tiles_and_streams_change_nothing(model, monkeypatch):
@@ -68,7 +82,7 @@ def test_no_data_and_stacks(model):
     first, second = model.predict(stack)
     assert np.array_equal(first < 0, np.isnan(stack[0]))
     assert np.array_equal(second, first + first.max() * (first > 0))
-    assert not model.predict(photograph(TRUTH * 0)).any()
+    assert not model.predict(photograph(TRUTH * 0), on_shift="accept").any()
 
 
 def test_a_file_holds_the_whole_model_and_says_which_kind(model, tmp_path):
