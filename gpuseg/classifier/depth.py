@@ -31,6 +31,7 @@ from gpuseg.features.catalogue import build_features
 _SIGMAS_ACROSS = (0.0, 0.5, 0.7, 1.0, 1.5, 2.0)
 _SIGMAS_WITHIN = (0.0, 0.7, 1.0, 1.5, WIDEST_WITHIN)
 _TIE = 0.002  # In IoU.
+_WORTHWHILE = 0.02  # Of the error: what the features in 3-D must remove of it.
 _CHANCE = 0.01  # Of the error: a loss that says nothing against a blur.
 _UNLABELLED_STEP = 7  # Every so many voxels of a crop show what smoothing does away from the labels.
 
@@ -94,7 +95,9 @@ def choose_depth(backend: Backend, found: Survey, folds: list[Fold], least: floa
     with LIGHTGBM_THREADS.at_most(1, stop):
         forests = backend.map(lambda task: _fit(stop, *task), tasks)
     deep_forests, flat_forests = forests[: len(folds)], forests[len(folds) :]
-    if _quality(backend, flat, folds, flat_forests) > _quality(backend, whole, folds, deep_forests) + _TIE:
+    deep_error = 1 - _quality(backend, whole, folds, deep_forests)
+    flat_error = 1 - _quality(backend, flat, folds, flat_forests)
+    if deep_error > (1 - _WORTHWHILE) * flat_error:
         return flat._replace(blur=_choose_blur(backend, flat, folds, flat_forests, found.crops, least))
     return whole._replace(blur=_choose_blur(backend, whole, folds, deep_forests, found.crops, least))
 

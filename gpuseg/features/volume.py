@@ -31,6 +31,13 @@ _MOST_PLANES_PER_PIXEL = 4  # Bounds the halo.
 _HALO = 64  # Rows and columns: what sigma 8 needs, with room to spare.
 
 _SLOPES = ("gradient", "slope along z", "slope along y", "slope along x", "curvature along z")
+_HESSIAN = (
+    "curvature along y",
+    "curvature along x",
+    "twist of z and y",
+    "twist of z and x",
+    "twist of y and x",
+)
 _CURVATURES = ("largest curvature", "middle curvature", "smallest curvature")
 _TENSOR = ("strongest direction", "middle direction", "weakest direction")
 _TEXTURE = ("gradient", "valleys", "ridges", "noise")
@@ -52,7 +59,9 @@ def volume(planar: FeatureSet, n_channels: int, spacing: Sequence[float]) -> Fea
 def _name(bands: list[str]) -> list[Feature]:
     features = []
     for sigma, level in _LEVELS.items():
-        names = ["brightness", *(bands if sigma > 1 else []), *_SLOPES, *_CURVATURES]
+        names = ["brightness", *bands, *_SLOPES, *_HESSIAN, *_CURVATURES]
+        if sigma == 1:
+            names = ["brightness", *_SLOPES, *_CURVATURES]
         if sigma == 2:
             names += [f"{name} of {band}" for band in bands for name in ("gradient", *_CURVATURES)]
         features += [Feature(f"3-D {name}, sigma {sigma}", level) for name in names]
@@ -104,6 +113,9 @@ class _Held(NamedTuple):
     def local(self, span: range) -> range:
         return range(span.start - self.span.start, span.stop - self.span.start)
 
+    def layer(self, level: int, span: range) -> Layer:
+        return Layer(self.planes, level, (self.local(span).start, 0, 0))
+
 
 class Surroundings:
     """What the features of some planes need to know of the planes around them.
@@ -141,6 +153,7 @@ class Surroundings:
         self._texture = self._across(texture, _TEXTURE_WINDOW, span)
         self._smoothed = {1: self._scale(fine, 1, span)}
         del fine, texture
+        self._structure = {1: self._structure_at(1, span)}
         [held] = self._gather(halved, self._grown(span, ruler.reach))
         self._smoothed[2] = self._scale(held, 2, span)
         held = held._replace(planes=smooth(backend, held.planes, DOUBLING, 1))
@@ -148,7 +161,7 @@ class Surroundings:
         quartered = backend.xp.ascontiguousarray(held.planes[..., ::2, ::2])
         held = held._replace(planes=smooth(backend, quartered, DOUBLING, 1))
         self._smoothed[8] = self._scale(held, 8, span)
-        self._tensors = {sigma: self._products(sigma, span) for sigma in _TENSOR_WINDOWS}
+        self._structure[2] = self._structure_at(2, span)
 
     def detail(self, backend: Backend, block: Box) -> list[Layer]:
         """The features at full resolution, from the corner of a block on."""
@@ -175,15 +188,13 @@ class Surroundings:
             held = self._smoothed[sigma]
             level = _LEVELS[sigma]
             local = held.local(span)
-            layers.append(Layer(held.planes, level, (local.start, 0, 0)))
+            layers.append(held.layer(level, span))
             for index, values in enumerate(held.planes if sigma == 2 else held.planes[:1]):
                 slopes = derivatives(backend, values, local, *ruler.steps(sigma))
-                layers.append(Layer(slopes[: 1 if index else len(_SLOPES)], level))
+                layers.append(Layer(slopes[:1] if index else slopes, level))
                 layers.append(Layer(eigenvalues(backend, slopes[4:]), level))
-        for sigma, window in _TENSOR_WINDOWS.items():
-            squares = eigenvalues(backend, self._across(self._tensors[sigma], window, span).planes)
-            layers.append(Layer(backend.xp.sqrt(backend.xp.abs(squares)), _LEVELS[sigma] + 1))
-        layers.append(Layer(self._texture.planes, _TEXTURE_LEVEL, (self._texture.local(span).start, 0, 0)))
+        layers += [held.layer(_LEVELS[sigma] + 1, span) for sigma, held in self._structure.items()]
+        layers.append(self._texture.layer(_TEXTURE_LEVEL, span))
         return layers
 
     def _needed(self, sigma: int) -> int:
@@ -193,8 +204,8 @@ class Surroundings:
     def _scale(self, held: _Held, sigma: int, span: range) -> _Held:
         return self._across(held, sigma, self._grown(span, self._needed(sigma)))
 
-    def _products(self, sigma: int, span: range) -> _Held:
-        """The structure tensor of the brightness, averaged within the planes and halved."""
+    def _structure_at(self, sigma: int, span: range) -> _Held:
+        """The roots of the eigenvalues of the brightness's structure tensor, halved once more than its gradients."""
         held = self._smoothed[sigma]
 
         def averaged(planes: range) -> list[Array]:
@@ -202,7 +213,14 @@ class Surroundings:
             products = gradient_products(self._backend, held.planes[0], held.local(planes), *steps)
             return [smooth(self._backend, products, HALVING, 2)]
 
-        return self._gather(averaged, self._grown(span, self._ruler.radius(_TENSOR_WINDOWS[sigma])))[0]
+        window = _TENSOR_WINDOWS[sigma]
+        [tensors] = self._gather(averaged, self._grown(span, self._ruler.radius(window)))
+
+        def roots(planes: range) -> list[Array]:
+            squares = eigenvalues(self._backend, self._across(tensors, window, planes).planes)
+            return [self._backend.xp.sqrt(self._backend.xp.abs(squares))]
+
+        return self._gather(roots, span)[0]
 
     def _across(self, held: _Held, sigma: float, span: range) -> _Held:
         return _Held(
