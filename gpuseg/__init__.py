@@ -3,17 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is imported on first use, which keeps `import gpuseg` and `gpuseg --help` quick.
 _HOMES = {
     "ObjectSegmenter": "objects.estimator",
+    "LiveClassifier": "live.classifier",
     "PixelClassifier": "classifier.estimator",
+    "Scribbles": "live.scribbles",
     "Segmentation": "consensus.result",
     "canny": "ops.canny",
     "coassociation": "ops.coassociation",
     "ensemble": "consensus.api",
     "felzenszwalb": "ops.felzenszwalb",
+    "format_report": "classifier.report",
     "fuse": "consensus.api",
     "gabor": "ops.gabor",
     "gabor_bank": "ops.gabor",
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from gpuseg import metrics as metrics
     from gpuseg import runs as runs
     from gpuseg.classifier.estimator import PixelClassifier as PixelClassifier
+    from gpuseg.classifier.report import format_report as format_report
     from gpuseg.consensus.api import ensemble as ensemble
     from gpuseg.consensus.api import fuse as fuse
     from gpuseg.consensus.api import segment as segment
@@ -40,6 +44,8 @@ if TYPE_CHECKING:
     from gpuseg.consensus.result import Segmentation as Segmentation
     from gpuseg.files.images import read_image as read_image
     from gpuseg.files.labels import read_labels as read_labels
+    from gpuseg.live.classifier import LiveClassifier as LiveClassifier
+    from gpuseg.live.scribbles import Scribbles as Scribbles
     from gpuseg.objects.estimator import ObjectSegmenter as ObjectSegmenter
     from gpuseg.objects.split import split_objects as split_objects
     from gpuseg.ops.canny import canny as canny

@@ -22,8 +22,8 @@ LAYERS = [
     ["metrics", "regions", "features"],
     ["files", "consensus", "classifier"],
     ["objects", "live"],
-    ["runs", "check"],
-    ["cli", "napari"],
+    ["runs", "check", "napari"],
+    ["cli"],
 ]
 RANKS = {package: rank for rank, packages in enumerate(LAYERS) for package in packages}
 MODULES = {
@@ -65,7 +65,6 @@ def test_imports_run_down_the_layers():
     assert upward == []
 
 
-@pytest.mark.xfail(reason="some packages still have a circle, or ask for their device")
 @pytest.mark.parametrize("package", RANKS)
 def test_no_modules_import_each_other_in_a_circle(package):
     graph = {module: imported_by(module) for module in MODULES if package_of(module) == package}
@@ -89,7 +88,6 @@ def test_device_libraries_are_imported_by_the_backends_alone():
             assert module.startswith("gpuseg.backends.cuda")
 
 
-@pytest.mark.xfail(reason="some packages still have a circle, or ask for their device")
 @pytest.mark.parametrize("package", [package for package in RANKS if package != "backends"])
 def test_algorithms_do_not_know_their_device(package):
     for module in MODULES:

@@ -17,7 +17,7 @@ from importlib import import_module
 import gpuseg
 from gpuseg.cli.console import say
 
-_COMMANDS = ("segment", "fuse", "train", "predict", "evaluate", "measure", "demo", "doctor")
+_COMMANDS = ("segment", "fuse", "train", "predict", "evaluate", "measure", "paint", "demo", "doctor")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -15,8 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--on-shift",
         choices=("refuse", "match", "accept"),
-        default="refuse",
-        help="for an image whose gain or offset training did not cover (default: refuse)",
+        help="for a gain or offset that training did not cover (default: refuse; objects match up to 2x)",
     )
     add_spacing_option(parser)
 

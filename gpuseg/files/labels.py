@@ -196,7 +196,7 @@ def _from_samples(
 
 def _one_channel_coding(samples: Samples) -> Coding:
     if samples.palette is None:
-        return Coding(bilevel=samples.dtype == bool)
+        return Coding(names=samples.class_names, bilevel=samples.dtype == bool)
     palette = dict(enumerate(pack(samples.palette).tolist()))
     # To a GIS, the samples are the classes and the colour table only shows them.
     if samples.grid.georeference is not None:

@@ -4,6 +4,7 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -81,6 +82,8 @@ class Samples(Source):
     """Whether the file has a mask of the pixels with data."""
     lossy: str | None = None
     """The name of the compression, if it changes values."""
+    class_names: Mapping[int, str] = MappingProxyType({})
+    """By value, where a mask states them."""
     streams: bool = True
     """Whether a window can be decoded without the rest."""
 

@@ -1,5 +1,6 @@
 """TIFF in all its kinds, through tifffile: its axes, and what its samples mean."""
 
+import json
 import logging
 import threading
 from contextlib import suppress
@@ -29,6 +30,8 @@ from gpuseg.files.tiff_series import (
 GEOTAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # The last is the RPC camera model.
 GDAL_NODATA = 42113
 _ORIENTATION = 274
+CLASS_NAMES = "gpuseg_class_names"
+"""A key in the description that tifffile writes."""
 _JPEG = (6, 7, 33007, 34892)
 _VERBATIM = (1, 5, 8, 32773, 32946)  # Other decoders turn YCbCr into RGB.
 _LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
@@ -140,6 +143,12 @@ class TiffSamples(Samples):
         self.lossy = "JPEG" if page.compression in _JPEG else None
         with suppress(ValueError):
             self.nodata = float(page.tags.valueof(GDAL_NODATA, "").replace(",", "."))
+        if f'"{CLASS_NAMES}":' in (page.shaped_description or ""):
+            with suppress(
+                ValueError, KeyError, AttributeError
+            ):  # Another program means something else by it.
+                names = json.loads(page.shaped_description)[CLASS_NAMES]
+                self.class_names = {int(value): str(name) for value, name in names.items()}
         if channels != page.samplesperpixel:
             return
         # Microscopy formats hold measurements, and their palettes only say how to display them.

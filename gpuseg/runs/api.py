@@ -90,7 +90,7 @@ def predict(
     inputs: PathLike | Iterable[PathLike],
     output: PathLike,
     *,
-    on_shift: str = "refuse",
+    on_shift: str | None = None,
     split: int | str | None = None,
     **options: Any,
 ) -> Summary:
@@ -100,8 +100,8 @@ def predict(
     ----------
     model : path
         A file that ``gpuseg train``, a ``PixelClassifier`` or an ``ObjectSegmenter`` saved.
-    on_shift : {"refuse", "match", "accept"}
-        As in :meth:`gpuseg.PixelClassifier.predict`.
+    on_shift : {"refuse", "match", "accept"}, optional
+        As in the model's own ``predict``, and with its default.
     split : int or str, optional
         The value, colour or name of a class, whose objects are written in place of the classes.
     save : iterable of str, optional

@@ -87,5 +87,5 @@ def _coding_of(path: Path, reading: Reading) -> Any:
 def _check_place(path: Path, grid: Grid, first_path: Path, first: Grid) -> None:
     own = grid.georeference and grid.georeference.transform
     theirs = first.georeference and first.georeference.transform
-    if own and theirs and not np.allclose(own, theirs, rtol=1e-9, atol=1e-3 * np.hypot(*own[:2])):
+    if own and theirs and not np.allclose(own, theirs, rtol=1e-9, atol=1e-3 * np.hypot(own[0], own[1])):
         raise ValueError(f"{os.fspath(path)} lies on another grid than {first_path}; pass maps of one image")

@@ -23,7 +23,7 @@ _SHARED_BOX_PIXELS = 1 << 22  # A worker checks the image anew for each box.
 class PredictJob(Job):
     model: str
     digest: str
-    on_shift: str = "refuse"
+    on_shift: str | None = None
     split: int | str | None = None
     command: ClassVar[str] = "predict"
     extras: ClassVar[tuple[str, ...]] = ("overlay", "probabilities", "confidence", "table", "polygons")
@@ -60,7 +60,7 @@ class _Classifier(_Applying):
         self.predictor(["labels"])  # Wrong settings are refused once, not once for every file.
 
     def predictor(self, names: Sequence[str]) -> Predictor:
-        return self._classifier.predictor(tuple(names), on_shift=self.job.on_shift)
+        return self._classifier.predictor(tuple(names), on_shift=self.job.on_shift or "refuse")
 
     def images(self, units: Iterable[Source], names: Sequence[str]) -> Iterable[Maps]:
         return self.predictor(names).many(units)

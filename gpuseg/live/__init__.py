@@ -1,0 +1,1 @@
+"""Learning from scribbles while they are drawn."""
