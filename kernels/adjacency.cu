@@ -123,8 +123,8 @@ extern "C" __global__ void average(const i64* __restrict__ sizes, const i64* __r
 extern "C" __global__ void offer(const i64* __restrict__ sizes, const float* __restrict__ means,
                                  const int* __restrict__ first, const int* __restrict__ second,
                                  const i64* __restrict__ lengths, u64* best, int n_features, int n_pairs,
-                                 float softening, float evenness, float fading, bool is_volume, i64 below, i64 largest,
-                                 float noise, float floor) {
+                                 float heavy, float softening, float evenness, float fading, bool is_volume, i64 below,
+                                 i64 largest, float noise, float floor) {
     const i64 i = thread_index();
     if (i >= n_pairs) return;
     const int a = first[i], b = second[i], last = n_features - 1;
@@ -136,7 +136,8 @@ extern "C" __global__ void offer(const i64* __restrict__ sizes, const float* __r
     const float rougher = of_a[last] - of_b[last], m = sizes[a], n = sizes[b], weight = m * n / (m + n);
     const float extent = is_volume ? sqrtf((float)lengths[i]) : (float)lengths[i];
     const float squared = colour + rougher * rougher, unlike = squared / sqrtf(1.f + squared * softening);
-    const float cost = weight * (unlike + evenness / sqrtf(1.f + weight * fading)) / sqrtf(extent);
+    const float boost = sqrtf(sqrtf(fminf(weight, heavy)));
+    const float cost = weight * boost * (unlike + evenness / sqrtf(1.f + weight * fading)) / sqrtf(extent);
     const u64 key = (u64)((__float_as_uint(cost) & 0xFFFFFF00u) | hash(a, b)) << 32;
     if (sizes[a] < below) atomicMin(&best[a], key | b);
     if (sizes[b] < below) atomicMin(&best[b], key | a);

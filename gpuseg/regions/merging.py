@@ -24,9 +24,11 @@ from gpuseg.regions.goal import Goal
 
 ANY_SIZE = 2**62
 
-_ROUGHNESS = 25
-_SOFTENING = 1 / SPREAD**2
-_EVENNESS = (0.25 * SPREAD) ** 2
+_ROUGHNESS = 21
+_HEAVY = 4096
+_SOFTENING = (0.4 * SPREAD) ** -2
+_EVENNESS = (0.1 * SPREAD) ** 2
+_EVENNESS_OF_VOLUMES = (0.25 * SPREAD) ** 2  # With six neighbours to a voxel, regions fray more readily.
 _FADING = 1 / 1000
 _NOISE = 2.5 / _ROUGHNESS**2
 _FLOOR = SPREAD / 20
@@ -85,8 +87,9 @@ class Merging:
         self._n_pixels = int(graph.sizes.sum())
         self._groups: list[Array] = []
         self._rules = Rules(
-            softening=_SOFTENING,
-            evenness=_EVENNESS,
+            heavy=_HEAVY,
+            softening=0 if geometry.is_volume else _SOFTENING,
+            evenness=_EVENNESS_OF_VOLUMES if geometry.is_volume else _EVENNESS,
             fading=0 if even else _FADING,
             is_volume=geometry.is_volume,
             below=ANY_SIZE,

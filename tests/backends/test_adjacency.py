@@ -83,7 +83,7 @@ def test_regions_choose_their_cheapest_neighbours(backend, seed, is_volume, belo
     sizes, means = rng.integers(1, 100, n), rng.integers(0, 60, (n, 3))
     first, second = np.nonzero(np.triu(rng.random((n, n)) < 0.1, 1))
     lengths = rng.integers(1, 50, len(first))
-    rules = Rules(0.01, 30, 0.02, is_volume, below, largest=150, noise=noise, floor=10.3, patience=4)
+    rules = Rules(20, 0.01, 30, 0.02, is_volume, below, largest=150, noise=noise, floor=10.3, patience=4)
     arrays = sizes, means * sizes[:, None], first.astype(np.int32), second.astype(np.int32), lengths
     partners, keys = map(
         backend.to_host, cheapest_joins(backend, RegionGraph(*map(backend.to_device, arrays)), rules)
@@ -97,7 +97,9 @@ def test_regions_choose_their_cheapest_neighbours(backend, seed, is_volume, belo
             and squares[:2].sum() ** 0.5 <= 10.3 + noise * means[[a, b], 2].mean() ** 2
         ):
             terms = squares.sum() / (1 + 0.01 * squares.sum()) ** 0.5 + 30 / (1 + 0.02 * w) ** 0.5
-            costs[a, b] = costs[b, a] = w * terms / length ** (0.25 if is_volume else 0.5)
+            costs[a, b] = costs[b, a] = (
+                w * min(w, 20) ** 0.25 * terms / length ** (0.25 if is_volume else 0.5)
+            )
     costs[sizes >= below] = np.inf
     expected = np.where(np.isfinite(costs).any(axis=1), costs.argmin(axis=1), -1)
     np.testing.assert_array_equal(partners, expected)

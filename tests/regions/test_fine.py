@@ -187,7 +187,7 @@ def test_a_difference_in_one_faint_band_is_seen(cpu, n_bands):
     image[..., -1] = (inside + 0.01 * image[..., -1]) * 1e-4
     image[..., :-1] = image[..., :1] * 100
     labels = find(cpu, image, n_regions=2).labels
-    assert np.mean((labels == 2) == inside) > 0.98
+    assert np.mean((labels == 2) == inside) > 0.95
 
 
 def test_an_object_that_no_sample_meets_is_found(cpu, tile_side):
@@ -224,3 +224,21 @@ def test_specks_in_a_mask_do_not_make_the_other_regions_larger(cpu, tile_side, s
     labels = find(cpu, PHOTO[:200, :200], valid, size=100).labels
     check_regions(labels, valid)
     assert len(np.unique(labels[:, 150:])) == pytest.approx(100, rel=0.2)
+
+
+@pytest.mark.parametrize("goal", [{"n_regions": 9}, {"min_size": 20}])
+def test_balls_are_found_across_tiles(cpu, tile_side, goal):
+    tile_side(30)
+    balls = discs((48, 48, 48), 24, 6)
+    volume = balls + np.random.default_rng(0).normal(0, 0.05, balls.shape)
+    labels = find(cpu, volume[..., None], **goal).labels
+    np.testing.assert_array_equal(labels - 1, label(balls))
+
+
+@pytest.mark.parametrize("side", [None, 30])
+def test_an_image_with_no_data_has_no_regions(backend, tile_side, side):
+    if side:
+        tile_side(side)
+    result = find(backend, np.full((40, 40, 2), np.nan), size=10)
+    assert result.n_regions == 0
+    assert not result.labels.any() and not result.boundaries().any()

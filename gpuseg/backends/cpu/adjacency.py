@@ -43,7 +43,9 @@ def contract(backend: Backend, graph: RegionGraph, groups: np.ndarray, n_groups:
 def cheapest_joins(backend: Backend, graph: RegionGraph, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
     means = np.empty(graph.sums.shape, _F)
     costs = np.empty(len(graph.first), _F)
-    numbers = np.array([rules.softening, rules.evenness, rules.fading, rules.noise, rules.floor], _F)
+    numbers = np.array(
+        [rules.heavy, rules.softening, rules.evenness, rules.fading, rules.noise, rules.floor], _F
+    )
     _price(*graph, numbers, rules.is_volume, rules.largest, means, costs)
     keys = np.full(len(means), _NO_OFFER)
     _offer(graph.sizes, graph.first, graph.second, costs.view(_U), rules.below, keys)
@@ -252,7 +254,7 @@ def _price(
     costs: np.ndarray,
 ) -> None:
     """The cost of each pair. A block is gathered first, so that its roots and divisions are vector code."""
-    softening, evenness, fading, noise, floor = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
+    heavy, softening, evenness, fading, noise, floor = numbers
     last = _U64(sums.shape[1] - 1)
     for region in range(len(sizes)):
         share = _F(1) / _F(sizes[region])
@@ -277,7 +279,8 @@ def _price(
             weight = work[0, j] * work[1, j] / (work[0, j] + work[1, j])
             extent = np.sqrt(work[2, j]) if is_volume else work[2, j]
             unlike = block[j] / np.sqrt(_F(1) + block[j] * softening)
-            cost = weight * (unlike + evenness / np.sqrt(_F(1) + weight * fading)) / np.sqrt(extent)
+            boost = np.sqrt(np.sqrt(min(weight, heavy)))
+            cost = weight * boost * (unlike + evenness / np.sqrt(_F(1) + weight * fading)) / np.sqrt(extent)
             block[j] = cost if block[j] >= 0 else _F(np.inf)
 
 

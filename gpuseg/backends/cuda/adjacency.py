@@ -41,7 +41,7 @@ def cheapest_joins(backend: CudaBackend, graph: RegionGraph, rules: Rules) -> tu
     best, keys, partners = (xp.empty(n_regions, dtype) for dtype in (np.uint64, np.uint64, np.int32))
     backend.launch_over("adjacency.average", n_regions, *graph[:2], means, best, n_features, n_regions)
     arrays = graph.sizes, means, graph.first, graph.second, graph.lengths, best
-    prices = rules.softening, rules.evenness, rules.fading, rules.is_volume
+    prices = rules.heavy, rules.softening, rules.evenness, rules.fading, rules.is_volume
     limits = rules.below, rules.largest, rules.noise, rules.floor
     backend.launch_over("adjacency.offer", n_pairs, *arrays, n_features, n_pairs, *prices, *limits)
     backend.launch_over("adjacency.settle", n_regions, best, partners, keys, n_regions, rules.patience)
