@@ -65,12 +65,17 @@ def main() -> None:
         "python": platform.python_version(),
         "versions": {name: version for name, version in sorted(installed.items()) if _LIBRARIES.match(name)},
     }
-    failed: list[str] = []
+    failed: dict[str, str] = {}
 
     def save(benchmark: str) -> None:
         for row in suite.rows:
             row.setdefault("benchmark", benchmark)
-        results = {**report, "missing_peers": sorted(suite.missing), "failed": failed, "rows": suite.rows}
+        results = {
+            **report,
+            "missing_peers": sorted(suite.missing),
+            "failed": list(failed),
+            "rows": suite.rows,
+        }
         with replacing(options.output) as temporary:
             temporary.write_text(json.dumps(results).replace('{"task"', '\n{"task"') + "\n")
 
@@ -80,13 +85,13 @@ def main() -> None:
             with backend.active():
                 importlib.import_module(f"benchmarks.bench_{name}").run(suite)
         except Exception:  # The other benchmarks are still worth their time on the machine.
-            traceback.print_exc()
-            failed.append(name)
+            failed[name] = traceback.format_exc()
+            print(failed[name], file=sys.stderr, flush=True)
         save(name)
     if suite.missing:
         print("Peers that are not installed:", ", ".join(sorted(suite.missing)), file=sys.stderr)
     if failed:
-        sys.exit(f"Failed: {', '.join(failed)}")
+        sys.exit("\n".join(f"{name} failed: {trace.splitlines()[-1]}" for name, trace in failed.items()))
 
 
 if __name__ == "__main__":
