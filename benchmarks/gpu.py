@@ -17,8 +17,19 @@ from typing import NamedTuple
 
 _ROOT = Path(__file__).parents[1]
 _SANITIZERS = ("memcheck", "racecheck", "initcheck")
-# The benchmarks that have a branch for a GPU and start no other process.
-_QUICK = ("filters", "walker", "consensus", "stack", "objects", "metrics", "evaluators", "leaks")
+# The benchmarks whose branch for a GPU also runs on the host runner.
+_QUICK = (
+    "filters",
+    "walker",
+    "consensus",
+    "stack",
+    "volumes",
+    "regions",
+    "objects",
+    "metrics",
+    "evaluators",
+    "leaks",
+)
 
 
 class Step(NamedTuple):
