@@ -15,31 +15,6 @@ def by_first_pixel(labels):
     return np.argsort(np.argsort(firsts))[inverse].reshape(labels.shape)
 
 
-def serial_felzenszwalb(planes, scale, min_size, diagonals=True):
-    """(C, H, W) float32 planes, one edge at a time."""
-    _, height, width = planes.shape
-    edges = []
-    for y, x in np.ndindex(height, width):
-        for dy, dx in [(0, 1), (1, 0), (1, 1), (1, -1)][: 4 if diagonals else 2]:
-            if y + dy < height and 0 <= x + dx < width:
-                square = np.float32(0)
-                for step in planes[:, y, x] - planes[:, y + dy, x + dx]:
-                    square += step * step
-                edges.append((np.sqrt(square), y * width + x, (y + dy) * width + x + dx))
-    edges.sort(key=lambda edge: edge[0])
-    region = np.arange(height * width)
-    size, last = np.ones(height * width, np.float32), np.zeros(height * width, np.float32)
-    for cleaning in (False, True):
-        for cost, p, q in edges:
-            a, b = region[p], region[q]
-            limit = min(last[r] + np.float32(scale) / size[r] for r in (a, b))
-            if a != b and (min(size[a], size[b]) < min_size if cleaning else cost < limit):
-                region[region == b] = a
-                size[a] += size[b]
-                last[a] = cost
-    return by_first_pixel(region).reshape(height, width)
-
-
 def exact_absorption(indptr, columns, weights, n_seeds):
     """Gauss-Jordan elimination with 200 digits, which no range of weights in the tests exhausts."""
     n = len(indptr) - 1

@@ -129,10 +129,11 @@ def segment_many(
     if isinstance(images, str) or not isinstance(images, Iterable) or _is_one_image(images):
         raise TypeError(f"images is a single {type(images).__name__}; pass a list of images, or call segment")
     resolve(device, threads)
+    keep = partial(kept, backend_for=partial(resolve, device, threads))
     check = partial(as_input, request=request, channel_axis=channel_axis, spacing=spacing)
 
     def results() -> Iterator[Segmentation]:
-        items = each_with_its_own(kept(images), mask=kept(mask), embedding=kept(embedding), out=out)
+        items = each_with_its_own(keep(images), mask=keep(mask), embedding=keep(embedding), out=out)
         inputs = (check(*item, name=f"images[{i}]") for i, item in enumerate(items))
         if (first := next(inputs, None)) is not None:
             backend = resolve(device, threads, first.source, many=True)

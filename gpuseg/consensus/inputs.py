@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,15 +92,16 @@ def each_with_its_own(images: Iterable[Any], **companions: Any) -> Iterator[tupl
         yield image, *items.values()
 
 
-def kept(items: Any) -> Any:
+def kept(items: Any, backend_for: Callable[[Array], Backend]) -> Any:
     """The items, safe to be worked on later. Only a list or an array is sure not to use a buffer again."""
     is_safe = isinstance(items, list | tuple) or hasattr(items, "shape") or not isinstance(items, Iterable)
-    return items if is_safe else map(_copied, items)
+    return items if is_safe else (_copied(item, backend_for) for item in items)
 
 
-def _copied(item: Any) -> Any:
+def _copied(item: Any, backend_for: Callable[[Array], Backend]) -> Any:
     if on_gpu(item) and not isinstance(item, Source):
-        return as_array(item, "image").copy()
+        with backend_for(item).active():  # CuPy copies to the current device.
+            return as_array(item, "image").copy()
     if isinstance(item, np.memmap) or not (isinstance(item, np.ndarray) or hasattr(item, "__dlpack__")):
         return item
     return np.asanyarray(item).copy()

@@ -75,14 +75,14 @@ def borders(backend: Backend, regions: np.ndarray, values: np.ndarray, columns: 
     height, width = regions.shape[-2:]
     n_negative = -int(columns.min(initial=0))
     degrees = np.zeros(len(columns) + 1, np.int32)
+    maps = regions.reshape(len(regions), -1, width)
+    values = values.reshape(*values.shape[:2], -1, width)
 
-    def run(i: int) -> tuple:
-        between = values[i * len(values) // len(regions)]
-        rows = regions[i].reshape(-1, width)
-        pairs = _border_pairs(rows, between.reshape(len(between), -1, width), height)
-        return _gather_rows(pairs, columns, n_negative, degrees[1:])
+    def run(span: tuple[int, int]) -> tuple:
+        return _rows_of_maps(maps, values, height, *span, columns, n_negative, degrees[1:])
 
-    found, lengths, sums = map(np.concatenate, zip(*backend.map(run, range(len(regions))), strict=True))
+    parts = backend.map(run, backend.spans(len(regions)))
+    found, lengths, sums = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     return Borders(degrees.cumsum(dtype=np.int32), found, lengths, sums)
 
 
@@ -168,6 +168,37 @@ def _measure(regions: np.ndarray, sizes: np.ndarray, firsts: np.ndarray) -> None
 def _look_up(padded: np.ndarray, regions: np.ndarray, out: np.ndarray) -> None:
     for p in range(len(regions)):
         out[p] = padded[np.uint32(regions[p] + 1)]
+
+
+@jit
+def _rows_of_maps(
+    maps: np.ndarray,
+    values: np.ndarray,
+    height: int,
+    start: int,
+    stop: int,
+    columns: np.ndarray,
+    n_negative: int,
+    degrees: np.ndarray,
+) -> tuple:
+    """One call for many maps, since on small ones threads would spend their time waiting for the GIL."""
+    parts = []
+    n_entries = 0
+    for i in range(start, stop):
+        pairs = _border_pairs(maps[i], values[i * len(values) // len(maps)], height)
+        parts.append(_gather_rows(pairs, columns, n_negative, degrees))
+        n_entries += len(parts[-1][0])
+    found = np.empty(n_entries, np.int32)
+    lengths = np.empty(n_entries, np.int32)
+    sums = np.empty(n_entries, np.int64)
+    at = 0
+    for own_found, own_lengths, own_sums in parts:
+        for j in range(len(own_found)):
+            found[at + j] = own_found[j]
+            lengths[at + j] = own_lengths[j]
+            sums[at + j] = own_sums[j]
+        at += len(own_found)
+    return found, lengths, sums
 
 
 @jit
