@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from skimage import data, measure
+from skimage import data, draw, measure
 
 import gpuseg
 
@@ -40,6 +40,21 @@ def test_small_objects_on_a_plain_ground_are_found_exactly(objects, paint):
 def test_faint_cells_are_found():
     result = segment(4 * CELLS + NOISE)
     assert result.n_regions == 101 and np.mean((result.labels > 1) != CELLS) < 0.01
+
+
+@pytest.mark.parametrize(("n_cells", "radii"), [(25, (4, 13)), (600, (4, 7))], ids=["uneven", "crowded"])
+def test_cells_that_the_main_parts_find_only_in_part(n_cells, radii):
+    rng = np.random.default_rng(0)
+    cells = np.zeros((SIDE, SIDE), bool)
+    for centre, radius in zip(rng.integers(0, SIDE, (n_cells, 2)), rng.uniform(*radii, n_cells), strict=True):
+        cells[draw.disk(centre, radius, shape=cells.shape)] = True
+    labels = segment(25 * cells + NOISE).labels
+    assert gpuseg.metrics.nmi(labels, measure.label(cells + 1, connectivity=1)) > 0.99
+
+
+def test_a_scanned_page_gives_its_letters():
+    labels = segment(data.page()).labels
+    assert labels.max() > 200 and np.bincount(labels.ravel()).max() > 0.75 * labels.size
 
 
 def test_small_balls_are_found_in_a_volume():

@@ -24,6 +24,7 @@ _ROUGHEST = (
 )
 _MISSED = 0.1  # The share of the objects' pixels that the main parts must have missed.
 _THUMBNAIL = 64 * 64  # Up to this size, nothing is too small for the main parts.
+_DOUBT = 1.15  # So small a sample gets the benefit of the doubt.
 _SIGMAS = (0, 1.5)
 
 
@@ -105,7 +106,7 @@ def _shows_objects(sample: np.ndarray, roughest: float) -> bool:
         return False
     reach = ground.reach(ground.distances[-1])
     standing_out = ground.distances[ground.distances > reach]
-    return len(standing_out) > 2 and ground.is_plain(standing_out.mean(), reach, roughest)
+    return len(standing_out) > 2 and ground.is_plain(_DOUBT * standing_out.mean(), reach, roughest)
 
 
 def _has_a_peak(backend: Backend, planes: Array, roughest: float) -> bool:

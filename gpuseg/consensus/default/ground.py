@@ -60,10 +60,10 @@ def may_be_plain(samples: np.ndarray, roughest: np.ndarray) -> np.ndarray:
     bends = abs(np.diff(medians, 2)).max(axis=1).reshape(len(samples), -1)
     if bends.size == 0:
         return np.ones(len(samples), bool)
-    peaks = (
-        np.maximum(ranked[..., -1] - medians, medians - ranked[..., 0]).reshape(len(samples), -1).max(axis=1)
-    )
-    return ~(np.sort(bends)[:, bends.shape[1] // 2] > roughest * peaks)  # With no data, it is left open.
+    usual_bends = np.sort(bends)[:, bends.shape[1] // 3]  # Blocks that objects fill do not count.
+    contrasts = np.maximum(ranked[..., -1] - medians, medians - ranked[..., 0])
+    peaks = contrasts.reshape(len(samples), -1).max(axis=1)
+    return ~(usual_bends > roughest * peaks)  # NaN leaves the question open.
 
 
 def find_ground(sample: np.ndarray) -> Ground | None:
