@@ -128,7 +128,7 @@ def _large_members(suite: Suite, case: str, image: np.ndarray) -> None:
     _fusion(suite, fewer, members(**suite.options))
 
     def shrunk_members(peer: Callable) -> list[np.ndarray]:
-        size = scaled_shape(image.shape[:2], PIXELS)[::-1]
+        size = list(scaled_shape(image.shape[:2], PIXELS)[::-1])
         return _peer_members(peer, np.array(Image.fromarray(image).resize(size, Image.Resampling.BOX)))
 
     for tool, peer in _peers(suite).items():

@@ -29,15 +29,12 @@ def run(suite: Suite) -> None:
     }
     if suite.peer("SimpleITK"):
         tools["SimpleITK STAPLE"] = partial(_staple, suite)
-    n_trials = suite.size(1 if suite.quick else 4, 1)
-    trials = suite.size(
-        list(itertools.product(_TEAMS, _SHARES, range(n_trials))), [(_TEAMS[0], _SHARES[0], 0)]
-    )
+    trials = list(itertools.product(_TEAMS, _SHARES)) * (1 if suite.quick else 4)
+    trials = suite.size(trials, trials[:1])
     for spoil in (_specks, _patches, _wobble, _bias, _shift):
         rng = np.random.default_rng(0)
         cases = [
-            _annotated(spoil, team, shares, suite.size((128, 128), (24, 24)), rng)
-            for team, shares, _ in trials
+            _annotated(spoil, team, shares, suite.size((128, 128), (24, 24)), rng) for team, shares in trials
         ]
         for tool, combine in tools.items():
             error = np.mean([np.mean(combine(masks) != truth) for truth, masks in cases])

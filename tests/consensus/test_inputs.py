@@ -112,7 +112,7 @@ def test_each_image_of_a_stream_has_its_own_mask_embedding_and_out():
         np.testing.assert_array_equal(
             result.labels, segment(image, min_size=9, mask=mask, embedding=embedding).labels
         )
-    assert outs[1].max() > 100
+    np.testing.assert_array_equal(outs[1] > 0, masks[1])
     with pytest.raises(ValueError, match="mask ends after 1"):
         list(gpuseg.segment_many(images, mask=[None], device="cpu"))
 

@@ -48,20 +48,20 @@ def find_objects(backend: Backend, planes: Array, roughest: float) -> Objects | 
     distances = _distances(backend, planes, ground.values)
     valid = ~xp.isnan(distances)
     distances = xp.fmax(distances, _F(0))
-    reach = _F(ground.reach(float(distances.max())))
-    standing_out = distances > reach
+    reach = ground.reach(float(distances.max()))
+    standing_out = distances > _F(reach)
     if not standing_out.any() or _coherence(standing_out, valid) < _COHERENT:
         return None
 
     # Contrasts are summed in whole steps, so that their order does not matter.
     blobs, (_, n_blobs) = connected(backend, standing_out.astype(np.int8)[None] - np.int8(1))
     inside = blobs[0][standing_out]
-    totals = xp.bincount(inside, xp.rint(distances[standing_out] * (256 / reach)), int(n_blobs)) / 256
+    totals = xp.bincount(inside, xp.rint(distances[standing_out] * _F(256 / reach)), int(n_blobs)) / 256
     if not ground.is_plain(float(totals.sum()) / len(inside) * reach, reach, roughest):
         return None
     contrasts = totals / measure(backend, blobs, int(n_blobs))[0]
-    outlines = (xp.maximum(_OUTLINE * contrasts, 1) * float(reach)).astype(_F)
-    distances /= look_up(backend, outlines, blobs[0], float(reach))
+    outlines = (xp.maximum(_OUTLINE * contrasts, 1) * reach).astype(_F)
+    distances /= look_up(backend, outlines, blobs[0], reach)
     votes = valid.astype(np.int8) - np.int8(1)
     for threshold in _MEMBERS:
         votes += distances > _F(threshold)
