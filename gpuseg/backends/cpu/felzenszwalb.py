@@ -104,7 +104,9 @@ def _contract(
     costs = room.view(_U)[:n_edges].reshape(len(stencil.steps), -1)
     edges = edge_costs(image, top, bottom, stencil.offsets, costs)
     spanning = spanning_edges(costs, edges, stencil)
-    ordered = sort_edges(*list_edges(costs, spanning), room[n_edges // 2 + 1 :])
+    listed, numbers = list_edges(costs, spanning)
+    ordered = sort_edges(listed, numbers, room[n_edges // 2 + 1 :])
+    del listed, numbers
 
     smallest, largest = scales.min(), scales.max()
     n_free = ordered.searchsorted(_L(2**32)) if smallest >= _LEAST_SCALE else 0
