@@ -5,6 +5,7 @@ variable ``GPUSEG_BENCH_MODELS``. If the folder lacks the file and the libraries
 """
 
 import copy
+import dataclasses
 import functools
 import os
 from pathlib import Path
@@ -14,6 +15,7 @@ from scipy import ndimage
 
 import gpuseg
 from benchmarks.harness import SIZES, Suite, make_image
+from gpuseg.classifier.shift import Profile
 
 
 def can_train(suite: Suite) -> bool:
@@ -35,8 +37,13 @@ def load_or_train(suite: Suite) -> gpuseg.PixelClassifier | None:
 
 @functools.cache
 def train(device: str, threads: int) -> gpuseg.PixelClassifier:
-    model = gpuseg.PixelClassifier(ignore=(), device=device, threads=threads)
-    return model.fit(*labelled_photograph(SIZES["usual"]))
+    """It has seen one photograph and is timed on all kinds, so its check for shifts runs but lets each one pass."""
+    classifier = gpuseg.PixelClassifier(ignore=(), device=device, threads=threads)
+    model = classifier.fit(*labelled_photograph(SIZES["usual"])).to_model()
+    profile = Profile.from_arrays(model.histograms)
+    lenient = profile._replace(limits=profile.limits._replace(whole=1e9, top=-1e9))
+    model = dataclasses.replace(model, histograms=model.histograms | lenient.to_arrays())
+    return gpuseg.PixelClassifier.from_model(model, device=device, threads=threads)
 
 
 def labelled_photograph(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
