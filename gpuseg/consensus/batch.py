@@ -79,7 +79,6 @@ def segment_batch(backend: Backend, images: Sequence[Image], request: Request) -
         alike[image.shape, image.spacing, image.pixels.dtype].append(i)
     stacks = [[images[i] for i in places] for places in alike.values()]
     order = [i for places in alike.values() for i in places]
-    results = dict(
-        zip(order, PIPELINES[request.preset].segment_stacks(backend, stacks, request), strict=True)
-    )
+    found = PIPELINES[request.preset].segment_stacks(backend, stacks, request)
+    results = dict(zip(order, found, strict=True))
     return [results[i] for i in range(len(images))]

@@ -18,9 +18,8 @@ from gpuseg.consensus.skills import Verdicts, judge_cells
 
 MAX_CLASSES = 256
 MAX_CONFUSIONS = 2**25
-_NEIGHBOUR_ODDS = (
-    4.0  # How much likelier each neighbour makes its own class, where classes come in large patches.
-)
+# How much likelier each neighbour makes its own class, where classes come in large patches.
+_NEIGHBOUR_ODDS = 4.0
 _PASSES = 2
 _NEAR = 2  # Pixels.
 

@@ -18,12 +18,8 @@ from gpuseg.regions.fine import Goal, Regions, find_regions, write_regions
 
 MOST_PARTS = SEEDS // 2
 """Up to this many regions are cut from the consensus."""
-_MEMBERS = (
-    0.5,
-    0.7,
-    1.4,
-    2,
-)  # The cuts that stand in for an ensemble, in multiples of the number of regions.
+# The cuts that stand in for an ensemble, in multiples of the number of regions.
+_MEMBERS = (0.5, 0.7, 1.4, 2)
 
 
 def fine_goal(shape: Shape, request: Request) -> Goal | None:

@@ -94,7 +94,7 @@ def each_with_its_own(images: Iterable[Any], **companions: Any) -> Iterator[tupl
 
 def kept(items: Any, backend_for: Callable[[Array], Backend]) -> Any:
     """The items, safe to be worked on later. Only a list or an array is sure not to use a buffer again."""
-    is_safe = isinstance(items, list | tuple) or hasattr(items, "shape") or not isinstance(items, Iterable)
+    is_safe = isinstance(items, list | tuple | np.ndarray) or on_gpu(items) or not isinstance(items, Iterable)
     return items if is_safe else (_copied(item, backend_for) for item in items)
 
 

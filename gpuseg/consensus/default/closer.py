@@ -7,7 +7,6 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from gpuseg.backends import Array, Backend
-from gpuseg.backends.jit import jit
 from gpuseg.backends.primitives.regions import borders, measure
 from gpuseg.consensus.default.dendrogram import Dendrogram, Joins, joins_in_order
 from gpuseg.consensus.default.figures import Figures, Objects, find_objects
@@ -18,14 +17,13 @@ from gpuseg.ops.gaussian import smooth
 
 _SAMPLE = (64, 16)  # Blocks, and pixels in each.
 _LITTLE = 0.9  # Of the variance: with more explained, the main parts stand.
-_NOTHING = 0.1
-_ROUGHEST = (
-    0.12  # How uneven the ground may be where nothing is explained. The more is, the plainer it must be.
-)
+_NOTHING = 0.1  # With less, even objects that the sample missed are looked for.
+# How uneven the ground may be where nothing is explained. The more is, the plainer it must be.
+_ROUGHEST = 0.12
 _MISSED = 0.1  # The share of the objects' pixels that the main parts must have missed.
 _THUMBNAIL = 64 * 64  # Up to this size, nothing is too small for the main parts.
 _DOUBT = 1.15  # So small a sample gets the benefit of the doubt.
-_SIGMAS = (0, 1.5)
+_SIGMAS = (0, 1.5)  # Faint objects get a second try, with the noise smoothed.
 
 
 def look_closer(
@@ -76,28 +74,24 @@ def _places(backend: Backend, labels: Array) -> Array:
     return backend.to_device(places) if backend.results_on_gpu else places
 
 
-@jit
 def _explained(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The share of the variance of each image's (C, n) values that lies between their regions; 1 without data."""
-    shares = np.ones(len(values))
-    for i in range(len(values)):
-        counts = np.zeros(labels[i].max() + 1)
-        for label in labels[i]:
-            counts[label] += label > 0
-        between = squares = of_means = 0.0
-        for channel in values[i]:
-            sums = np.zeros(len(counts))
-            for p in range(len(channel)):
-                if labels[i, p] > 0:
-                    sums[np.uint32(labels[i, p])] += channel[p]
-                    squares += np.float64(channel[p]) ** 2
-            of_means += sums.sum() ** 2 / counts.sum()
-            for label in range(len(counts)):
-                between += sums[label] ** 2 / max(counts[label], 1)
-        if counts.sum():
-            total = squares - of_means
-            shares[i] = (between - of_means) / total if total > 1e-12 * squares else 0
-    return shares
+    n_images = len(labels)
+    n_labels = labels.max() + 1
+    keys = (labels + n_labels * np.arange(n_images)[:, None]).ravel()
+
+    def by_region(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(keys, weights, n_images * n_labels).reshape(n_images, n_labels)[:, 1:]
+
+    counts = by_region(None)
+    n_valid = counts.sum(axis=1)
+    sums = np.array([by_region(channel.ravel()) for channel in values.swapaxes(0, 1)])
+    of_regions = (np.square(sums).sum(axis=0) / np.maximum(counts, 1)).sum(axis=1)
+    of_whole = np.square(sums.sum(axis=2)).sum(axis=0) / np.maximum(n_valid, 1)
+    of_pixels = by_region(np.einsum("bcn,bcn->bn", values, values, dtype=float).ravel()).sum(axis=1)
+    # The last term keeps rounding from passing for variance.
+    shares = (of_regions - of_whole) / (of_pixels - of_whole + 1e-10 * (of_pixels + 1))
+    return np.where(n_valid > 0, shares, 1)
 
 
 def _shows_objects(sample: np.ndarray, roughest: float) -> bool:
@@ -139,9 +133,8 @@ def _objects_instead(
 def _missed(backend: Backend, objects: Objects, parts: Segmentation) -> float:
     """The share of the objects' pixels that lie in parts which are mostly ground."""
     keys = backend.to_device(parts.labels) * np.int32(2) + (objects.mask == 1)
-    on_ground, in_objects = (
-        backend.to_host(measure(backend, keys, 2 * parts.n_regions + 2)[0]).reshape(-1, 2).T
-    )
+    counts, _ = measure(backend, keys, 2 * parts.n_regions + 2)
+    on_ground, in_objects = backend.to_host(counts).reshape(-1, 2).T
     return in_objects[in_objects < on_ground].sum() / max(in_objects.sum(), 1)
 
 

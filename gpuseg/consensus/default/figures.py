@@ -52,16 +52,11 @@ def find_objects(backend: Backend, planes: Array, roughest: float) -> Objects | 
     standing_out = distances > _F(reach)
     if not standing_out.any() or _coherence(standing_out, valid) < _COHERENT:
         return None
-
-    # Contrasts are summed in whole steps, so that their order does not matter.
-    blobs, (_, n_blobs) = connected(backend, standing_out.astype(np.int8)[None] - np.int8(1))
-    inside = blobs[0][standing_out]
-    totals = xp.bincount(inside, xp.rint(distances[standing_out] * _F(256 / reach)), int(n_blobs)) / 256
-    if not ground.is_plain(float(totals.sum()) / len(inside) * reach, reach, roughest):
+    contrast, outlines = _outlines(backend, distances, standing_out, reach)
+    if not ground.is_plain(contrast, reach, roughest):
         return None
-    contrasts = totals / measure(backend, blobs, int(n_blobs))[0]
-    outlines = (xp.maximum(_OUTLINE * contrasts, 1) * reach).astype(_F)
-    distances /= look_up(backend, outlines, blobs[0], reach)
+
+    distances /= outlines
     votes = valid.astype(np.int8) - np.int8(1)
     for threshold in _MEMBERS:
         votes += distances > _F(threshold)
@@ -73,6 +68,18 @@ def find_objects(backend: Backend, planes: Array, roughest: float) -> Objects | 
     if int(of_ground.max()) < _WHOLE_GROUND * int(of_ground.sum()):
         return None
     return Objects(Figures(votes), mask, regions[0], sizes)
+
+
+def _outlines(backend: Backend, distances: Array, standing_out: Array, reach: float) -> tuple[float, Array]:
+    """The mean distance of the pixels that stand out, and for each pixel the distance at which its outline runs."""
+    xp = backend.xp
+    blobs, starts = connected(backend, standing_out.astype(np.int8)[None] - np.int8(1))
+    sizes, _ = measure(backend, blobs, int(starts[-1]))
+    step = reach / 256  # Sums of whole steps do not depend on their order.
+    steps = xp.rint(distances[standing_out] / _F(step))
+    totals = xp.bincount(blobs[0][standing_out], steps, len(sizes)) * step
+    outlines = xp.maximum(_OUTLINE * totals / sizes, reach).astype(_F)
+    return float(totals.sum()) / len(steps), look_up(backend, outlines, blobs[0], reach)
 
 
 def _distances(backend: Backend, planes: Array, ground: np.ndarray) -> Array:

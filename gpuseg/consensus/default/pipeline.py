@@ -38,8 +38,11 @@ def segment_stacks(
     ]
     planes = opponent_planes(backend, pad_together(backend, small, np.nan), [s.working_shape for s in scales])
 
-    # 2. Members, and 3. their merging by appearance.
-    members = merge_by_appearance(backend, oversegment(backend, planes, scales), planes, scales)
+    # 2. Members.
+    members = oversegment(backend, planes, scales)
+
+    # 3. Merging by appearance.
+    members = merge_by_appearance(backend, members, planes, scales)
 
     # 4. The walker.
     basins, evidence = _find_basins(backend, members, images, scales, request.solver)
