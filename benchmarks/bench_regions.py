@@ -17,7 +17,7 @@ from gpuseg.core.source import as_source
 from gpuseg.regions.goal import tile_shape
 
 _SIZE = 500
-_COUNTS = {"bsds": (400, 1000), "dubai": (400, 1000), "lucchi": (1000, 4000)}
+_COUNTS = {"bsds": (400, 1000), "dubai": (400, 1000), "lucchi": (400, 1000, 4000)}
 _TUNING_STEPS = {"bsds": 20, "dubai": 3, "lucchi": 1}
 _FILE_TILE = 512
 
@@ -55,7 +55,7 @@ def speed(suite: Suite) -> None:
 def seams(suite: Suite) -> None:
     """How likely a boundary is on the edges of tiles, and on the likeliest line near them, over elsewhere."""
     side = 3200 if suite.quick else 6400
-    photo = np.roll(make_image("photo", (side, side)), (200, 200), (0, 1))  # It is mirrored every 512 pixels.
+    photo = _tilted_mosaic(side)
     cases = {
         "photo": photo,
         "flat": make_image("flat", (side, side)),
@@ -120,7 +120,7 @@ def accuracy(suite: Suite, tools: tuple[str, ...] = tuple(peers.PEERS)) -> None:
         for tool in tools:
             if (name == "lucchi" and tool != "SLIC") or (tool == "Shepherd" and not peers.shepherd_module()):
                 continue
-            divide = peers.tuned(tool, training, round(np.sqrt(np.prod(counts))))
+            divide = peers.tuned(tool, training, round(np.sqrt(counts[0] * counts[-1])))
             for count in counts:
                 rows = []
                 for example in peers.examples(suite.data, name, False, 5 if suite.quick else 1):
@@ -147,3 +147,11 @@ def accuracy(suite: Suite, tools: tuple[str, ...] = tuple(peers.PEERS)) -> None:
 def _volume(shape: tuple[int, ...]) -> np.ndarray:
     noise = np.random.default_rng(0).random(shape, np.float32)
     return ndimage.gaussian_filter(noise, 2) * 4 + noise / 20
+
+
+def _tilted_mosaic(side: int) -> np.ndarray:
+    """A photograph, mirrored again and again along lines that follow no row or column."""
+    rotation = np.array([[0.96, 0.28], [-0.28, 0.96]])
+    bands = np.moveaxis(make_image("photo", (512, 512)), -1, 0)
+    tilt = functools.partial(ndimage.affine_transform, output_shape=(side, side), order=1, mode="mirror")
+    return np.dstack([tilt(band, rotation) for band in bands])

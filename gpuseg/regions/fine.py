@@ -76,7 +76,10 @@ def write_regions(backend: Backend, source: Source, goal: Goal, out: Any, mask: 
             raise ValueError(
                 f"out is {dtype}, which cannot hold over {largest:,} regions; pass an int32 array"
             )
-        out[box.slices] = backend.to_device(labels) if on_gpu(out) else labels
+        with backend.active():
+            out[box.slices] = (
+                backend.for_inputs(out).deliver(backend.to_device(labels)) if on_gpu(out) else labels
+            )
     return n_regions
 
 

@@ -26,7 +26,7 @@ class Goal(NamedTuple):
     n_regions: int | None = None
     min_size: int = 1
 
-    def count(self, n_pixels: int) -> int | None:
+    def regions_in(self, n_pixels: int) -> int | None:
         """The regions to make of this many valid pixels, if the goal says."""
         return self.n_regions if self.size is None else max(round(n_pixels / self.size), 1)
 

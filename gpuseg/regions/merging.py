@@ -24,13 +24,9 @@ from gpuseg.regions.goal import Goal
 
 ANY_SIZE = 2**62
 
-_ROUGHNESS = 21
 _HEAVY = 4096
-_SOFTENING = (0.4 * SPREAD) ** -2
-_EVENNESS = (0.1 * SPREAD) ** 2
-_EVENNESS_OF_VOLUMES = (0.25 * SPREAD) ** 2  # With six neighbours to a voxel, regions fray more readily.
 _FADING = 1 / 1000
-_NOISE = 2.5 / _ROUGHNESS**2
+_NOISE = 2.5  # Alike regions differ by up to this many times what their pixels do from the nearer neighbour.
 _FLOOR = SPREAD / 20
 _PATIENCE = 8
 _MOST_SIZES = 10  # The largest region, over the size that is asked for.
@@ -42,11 +38,28 @@ _FACE_STEPS = 16
 _MOST_ANISOTROPY = 256
 
 
+class Weights(NamedTuple):
+    """Of the terms in a join's cost."""
+
+    roughness: float
+    softening: float
+    evenness: float
+
+
+_FOR_IMAGES = Weights(roughness=21, softening=(0.4 * SPREAD) ** -2, evenness=(0.1 * SPREAD) ** 2)
+# With six neighbours to a voxel, regions fray and leak more readily.
+_FOR_VOLUMES = Weights(roughness=42, softening=0, evenness=(0.55 * SPREAD) ** 2)
+
+
 class Geometry(NamedTuple):
     """The shape of a pixel."""
 
     faces: Triple
     is_volume: bool
+
+    @property
+    def weights(self) -> Weights:
+        return _FOR_VOLUMES if self.is_volume else _FOR_IMAGES
 
     @classmethod
     def of(cls, shape: Sequence[int], spacing: Sequence[float] | None) -> "Geometry":
@@ -88,13 +101,13 @@ class Merging:
         self._groups: list[Array] = []
         self._rules = Rules(
             heavy=_HEAVY,
-            softening=0 if geometry.is_volume else _SOFTENING,
-            evenness=_EVENNESS_OF_VOLUMES if geometry.is_volume else _EVENNESS,
+            softening=geometry.weights.softening,
+            evenness=geometry.weights.evenness,
             fading=0 if even else _FADING,
             is_volume=geometry.is_volume,
             below=ANY_SIZE,
             largest=ANY_SIZE,
-            noise=0,
+            noise=_NOISE / geometry.weights.roughness**2,
             floor=math.inf,
             patience=_PATIENCE,
         )
@@ -113,9 +126,9 @@ class Merging:
 
         ``area`` counts the pixels that are not valid too.
         """
-        n_regions = goal.count(self._n_pixels)
+        n_regions = goal.regions_in(self._n_pixels)
         if n_regions is None:
-            self._run(self._rules._replace(largest=largest_alike, noise=_NOISE, floor=_FLOOR), 1)
+            self._run(self._rules._replace(largest=largest_alike, floor=_FLOOR), 1)
             return
         if goal.size is not None:
             if self._n_pixels < area:
@@ -184,9 +197,11 @@ def merge_window(
     """
     geometry = Geometry.of(picture.source.shape, picture.source.spacing)
     features, valid = (as_volume(array, window.ndim) for array in conversion.read(backend, picture, window))
-    links = survey_pixels(backend, features, valid, geometry.faces, as_triple(window.start), _ROUGHNESS)
+    links = survey_pixels(
+        backend, features, valid, geometry.faces, as_triple(window.start), geometry.weights.roughness
+    )
     fragments, starts = components(backend, links[None], 1, valid[None])
-    if starts[1] < (goal.count(int(valid.sum())) or 0):
+    if starts[1] < (goal.regions_in(int(valid.sum())) or 0):
         fragments, starts = components(backend, links[None], -1, valid[None])
     del links
     graph = region_graph(backend, fragments[0], int(starts[1]), features, geometry.faces, (0, 0, 0))

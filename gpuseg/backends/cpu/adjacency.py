@@ -1,5 +1,7 @@
 """The CPU twin of ``adjacency.cu``."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuseg.backends.base import Backend
@@ -73,7 +75,7 @@ def _tally(n_regions: int, n_pairs: int, pairs: list[np.ndarray]) -> list[np.nda
 
 
 @inline
-def _hash(a: int, b: int) -> int:
+def _hash(a: Any, b: Any) -> np.uint32:
     """Eight well-mixed bits."""
     mixed = _U(_U(a) * _U(0x9E3779B1) + _U(b) * _U(0x85EBCA6B))
     return _U(_U(_U(mixed ^ (mixed >> _U(15))) * _U(0x2C1B3C6D)) >> _U(24))
@@ -176,7 +178,7 @@ def _scan_pixels(
                     a, b = min(row[x], other[x - shift]), max(row[x], other[x - shift])
                     first[n_pairs], second[n_pairs], lengths[n_pairs] = a, b, faces[axis]
                     n_pairs += _U64((a != b) & (a >= 0))
-    return n_pairs
+    return int(n_pairs)
 
 
 @jit
@@ -204,7 +206,7 @@ def _regroup(
         a, b = groups[_U(old_first[i])], groups[_U(old_second[i])]
         first[n_pairs], second[n_pairs], lengths[n_pairs] = min(a, b), max(a, b), old_lengths[i]
         n_pairs += _U64(a != b)
-    return n_pairs
+    return int(n_pairs)
 
 
 @jit
@@ -237,7 +239,7 @@ def _add_equal_pairs(
             first[n_left], second[n_left], lengths[n_left] = region, row_seconds[j], total
             n_left += _U64(total > 0)
         start = _U64(ends[region])
-    return n_left
+    return int(n_left)
 
 
 @jit
