@@ -10,6 +10,7 @@ from gpuseg.backends.forest import Forest
 from gpuseg.backends.primitives.svm import RbfMachine, prepare_rbf, rbf_scores
 from gpuseg.backends.primitives.trees import forest_scores, prepare_forest
 from gpuseg.classifier.boosters import export_lightgbm, fit_lightgbm
+from gpuseg.classifier.drift import Optics, add_drift
 from gpuseg.classifier.folds import Fold
 from gpuseg.classifier.guest import LIGHTGBM_THREADS, Stop
 from gpuseg.classifier.placement import CPU, Placement
@@ -24,8 +25,8 @@ _HELD_OUT_SAMPLES = 60_000
 _HELD_OUT_SCORES = 2_000_000
 _COARSER = 0.7  # Each halving of a feature's resolution discounts its splits, which keeps borders sharp.
 _BIN_SAMPLES = 20_000  # LightGBM sorts this many samples to choose its bins.
-_DRIFT = 1.0
-_DRIFT_IMAGES = 32
+_PLAIN = {"rounds": 4, "num_leaves": 3, "learning_rate": 0.5, "max_bin": 31, "num_threads": 1}
+_PLAIN_SAMPLES = 10_000
 
 
 class BaseLearners:
@@ -40,6 +41,7 @@ class BaseLearners:
         folds: list[Fold],
         seed: int,
         stop: Stop,
+        optics: Optics | None = None,
     ) -> None:
         self.backend = backend
         self.placement = placement
@@ -48,6 +50,7 @@ class BaseLearners:
         self.stop = stop
         self.n_classes = len(samples.weights)
         self._traits = traits
+        self._optics = optics
         parts = [np.arange(len(samples.labels)), *(fold.train for fold in folds)]
         self._tables = backend.map(lambda part: self._table(*part), enumerate(parts))
         # Samples come in a fair order, so the first ones of each fold serve where fewer are enough.
@@ -113,6 +116,15 @@ class BaseLearners:
 
         return self.map(where, fit, range(not final, len(self._tables)))
 
+    def score_plainly(self, is_marked: np.ndarray) -> np.ndarray:
+        """How much each held-out sample is like the marked ones, to a few small trees on the sharpest features."""
+        sharp = [index for index, trait in enumerate(self._traits) if trait.level == 0]
+        features = self.samples.features[np.ix_(self.rows, sharp)]
+        some = slice(None, None, len(features) // _PLAIN_SAMPLES + 1)
+        with LIGHTGBM_THREADS.at_most(1, self.stop):
+            booster = fit_lightgbm(features[some], is_marked[some], 2, _PLAIN | {"seed": self.seed}, CPU)
+            return booster.predict(features, raw_score=True, num_threads=1)
+
     def held_out(self, learners: Sequence[Forest | RbfMachine]) -> np.ndarray:
         """(n_classes, n): the scores that each fold's learner gives the samples that it did not see."""
         pairs = zip(learners, self._held, strict=True)
@@ -137,7 +149,7 @@ class BaseLearners:
 
     def _table(self, part: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chosen = self.samples.take(rows)
-        add_drift(chosen, np.random.default_rng([self.seed, part]))
+        add_drift(chosen, self._optics, np.random.default_rng([self.seed, part]))
         return chosen.features, chosen.labels
 
 
@@ -145,24 +157,3 @@ def _hastened(options: dict[str, Any], fewer: float, longer: float) -> dict[str,
     """With ``fewer`` times fewer rounds, and ``longer`` times longer steps."""
     rounds = max(round(options["rounds"] / fewer), 1)
     return options | {"rounds": rounds, "learning_rate": options["learning_rate"] * longer}
-
-
-def add_drift(samples: Samples, random: np.random.Generator) -> None:
-    """Move half the samples as the same class moves from image to image, with exposure, focus or noise.
-
-    Otherwise the learners tell a few training images apart by such traits, and fit each one separately.
-    """
-    features, labels, places, _ = samples
-    images, counts = np.unique(places[:, 0], return_counts=True)
-    if len(images) < 2:
-        return
-    centres = np.zeros((labels.max() + 1, features.shape[1]), np.float32)
-    for label in np.unique(labels):
-        centres[label] = features[labels == label].mean(axis=0, dtype=np.float64)
-    largest = np.argsort(-counts, kind="stable")[:_DRIFT_IMAGES]
-    members = (places[:, 0] == image for image in images[largest])
-    drifts = np.stack([(features[own] - centres[labels[own]]).mean(axis=0) for own in members])
-    # Many images show their variety by themselves.
-    spreads = _DRIFT * min(10 / len(images), 1) * np.sqrt(counts[largest] / counts[largest].sum())
-    moved = np.flatnonzero(random.random(len(labels)) < 0.5)
-    features[moved] += (random.normal(size=(len(moved), len(drifts))) * spreads).astype(np.float32) @ drifts

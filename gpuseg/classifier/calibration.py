@@ -8,7 +8,8 @@ _PULL = 0.002  # What doubling a factor must gain in log loss.
 _SEARCHED_CLASSES = 12  # With more, no single offset moves the mean IoU by more than chance.
 _AREA_STEPS = 16
 _AREA_TOLERANCE = 0.01
-_AREA_REACH = 2.0
+_AREA_REACH = 1.5
+_AREA_SAMPLES = 30_000  # Fewer held-out samples earn less reach.
 _AREA_PRICE = 0.003  # In mean IoU.
 
 
@@ -105,6 +106,7 @@ def even_areas(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, star
     if not len(labels):
         return start
     offsets = start.copy()
+    reach = _AREA_REACH * min(len(labels) / _AREA_SAMPLES, 1)
     steps = np.full(len(weights), 0.5)
     before = np.zeros(len(weights))
     for _ in range(_AREA_STEPS):
@@ -113,7 +115,7 @@ def even_areas(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, star
         if not direction.any():
             break
         steps[direction * before < 0] /= 2
-        offsets = np.clip(offsets - direction * steps, start - _AREA_REACH, start + _AREA_REACH)
+        offsets = np.clip(offsets - direction * steps, start - reach, start + reach)
         before = np.where(direction, direction, before)
     enough = mean_iou(labels, choose(scores, start), weights) - _AREA_PRICE
     trials = (start + share * (offsets - start) for share in (1, 0.75, 0.5, 0.25))

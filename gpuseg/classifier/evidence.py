@@ -1,5 +1,6 @@
 """What held-out scores say about the masks: whether their zeros are a class, and whether they fit their images."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -33,8 +34,12 @@ class Evidence:
         self._labels = found.samples.labels[rows]
         self._chances = probabilities(scores)
 
-    def refuse_unlabelled_planes(self) -> None:
-        """Raise ValueError if the planes that hold only zeros show as much of the classes as the others do."""
+    def refuse_unlabelled_planes(self, score_plainly: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Raise ValueError if the planes that hold only zeros show as much of the classes as the others do.
+
+        A strong learner may know such planes by their neighbours. So ``score_plainly`` gives a second opinion,
+        on which of the samples are marked, from one that is too weak for that.
+        """
         found = self._found
         is_zero = self._labels == 0
         in_empty = found.in_empty_plane[self._rows] & is_zero
@@ -43,12 +48,20 @@ class Evidence:
         drawn_zeros = is_zero & ~in_empty
         n_labelled = found.counts[1:].sum()
         expected = n_labelled / (n_labelled + found.counts[0] * drawn_zeros.sum() / is_zero.sum())
-        shown, mistaken = (
-            _resemblance(1 - self._chances[0], ~is_zero, zeros, _CLEAR) for zeros in (in_empty, drawn_zeros)
-        )
+
+        def resemblances(scores: np.ndarray) -> list[float]:
+            return [_resemblance(scores, ~is_zero, zeros, _CLEAR) for zeros in (in_empty, drawn_zeros)]
+
+        shown, mistaken = resemblances(1 - self._chances[0])
         chance = 2 * np.sqrt(shown / in_empty.sum() + shown / max(drawn_zeros.sum(), 1))
         # Things seldom lie in single planes of a stack, so there less evidence will do.
-        if shown > (0.1 * expected if found.has_lonely_planes else 0.2 * expected + mistaken + chance):
+        is_unlabelled = shown > (
+            0.1 * expected if found.has_lonely_planes else 0.2 * expected + mistaken + chance
+        )
+        if not is_unlabelled:
+            shown, mistaken = resemblances(score_plainly(~is_zero))
+            is_unlabelled = mistaken < 0.1 * expected and shown > 0.4 * expected + 4 / in_empty.sum()
+        if is_unlabelled:
             share = found.counts[0] * in_empty.sum() / is_zero.sum() / found.counts.sum()
             raise ValueError(
                 f"about {share:.0%} of the masks are images or planes with only zeros, which look like those "
@@ -102,7 +115,9 @@ class Evidence:
         is_zero = self._labels == zero
 
         def shares(clear: float) -> np.ndarray:
-            return np.array([_resemblance(self._chances[k], self._labels == k, is_zero, clear) for k in others])
+            return np.array(
+                [_resemblance(self._chances[k], self._labels == k, is_zero, clear) for k in others]
+            )
 
         excess = np.median(shares(_CLEAR) * counts[zero] / counts[others])
         if len(others) == 1:

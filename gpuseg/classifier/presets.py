@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from gpuseg.features.sets import Specification
+from gpuseg.features.spectra import MOST_PLAIN_CHANNELS
 
 Settings = dict[str, dict[str, Any]]
 
@@ -26,6 +27,8 @@ class Preset(NamedTuple):
     """Whether XGBoost goes on from a blend of the base scores, or starts from nothing."""
     smoothing: float
     settings: Settings
+    svm_shares: tuple[float, ...] = (0.1, 0.2, 0.35, 0.5, 0.65)
+    """Those that the blend chooses from."""
 
 
 _LIGHTGBM = {
@@ -46,7 +49,7 @@ _SVM = {"C": 3.0, "gamma": 0.3, "vectors": 256, "samples": 1500, "features": 80}
 
 PRESETS = {
     "default": Preset(
-        {"name": "multiscale-1"},
+        {"name": "multiscale-2"},
         True,
         0.125,
         {
@@ -74,8 +77,8 @@ GRIDS: dict[str, dict[str, tuple]] = {
 }
 
 
-def sized_settings(preset: Preset, n_samples: int, n_classes: int) -> Settings:
-    """The preset's settings, less what few samples cannot use and what many classes cannot afford."""
+def sized(preset: Preset, n_samples: int, n_classes: int, n_channels: int) -> Preset:
+    """The preset, less what few samples cannot use and what many classes cannot afford."""
     settings = {learner: dict(own) for learner, own in preset.settings.items()}
     lightgbm, svm, xgboost = (settings[learner] for learner in ("lightgbm", "svm", "xgboost"))
     if n_samples < _SOME_SAMPLES:
@@ -83,9 +86,14 @@ def sized_settings(preset: Preset, n_samples: int, n_classes: int) -> Settings:
     if n_samples < _FEW_SAMPLES:
         lightgbm.update(bins=15, haste=2, num_leaves=16)
         svm.update(samples=400, vectors=min(svm["vectors"], max(128, 16 * n_classes)))
+    if n_channels > MOST_PLAIN_CHANNELS and preset.blends:
+        # In a long spectrum, a little of what sets classes apart lies in each of many features.
+        preset = preset._replace(svm_shares=(*preset.svm_shares, 0.8))
+        lightgbm.update(extra_trees=True, feature_fraction=0.1)
+        svm.update(C=100.0, features=150, vectors=svm["vectors"] * 3 // 2)
     if n_classes > _MANY_CLASSES:
         # Each class has trees of its own, which need to set only that class apart.
         lightgbm.update(bins=15, haste=2, num_leaves=8, rounds=min(lightgbm["rounds"], 40))
     if n_classes >= _MANY_CLASSES and preset.blends:
         xgboost["rounds"] = 0  # Its cost grows with the square of the classes.
-    return settings
+    return preset._replace(settings=settings)

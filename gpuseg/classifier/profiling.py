@@ -80,6 +80,7 @@ class Profiler:
         darkest = min(each.top for each in bins)
         limits = Limits(
             whole=whole,
+            mended=max(_LEAST_LIMIT + _UNSEEN / 8, _MARGIN * misfits.max()),
             part=max(whole, _LEAST_PART_LIMIT),
             pixels=min(_SMALL_PIXELS, min(each.n_pixels for each in seen) / 2),
             spread=min(each.spread for each in bins) / 2,

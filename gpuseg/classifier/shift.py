@@ -55,8 +55,10 @@ class Limits(NamedTuple):
 
     whole: float
     """A misfit, in nats."""
+    mended: float
+    """What may be left of it once a shift is undone."""
     part: float
-    """That for an image of fewer ``pixels``, or of less ``spread``, than these: it may show one surface alone."""
+    """The misfit for an image of fewer ``pixels``, or of less ``spread``, than these: it may show one surface alone."""
     pixels: float
     spread: float
     distance: float
@@ -125,15 +127,17 @@ class Profile(NamedTuple):
         if bins.top < limits.top and n_pixels >= limits.pixels:
             # Shadows or dark water may explain it, but no training image was nearly so dark all over.
             gain = next(self.shifts(bins))
-            if gain.misfit < min(as_part, limits.whole) and gain.gain[0] > 2:
+            if gain.misfit < min(as_part, limits.mended) and gain.gain[0] > 2:
                 return simplest(list(self.shifts(bins)))
         if misfit <= limits.whole:
             return None
         may_be_part = bins.spread < limits.spread or n_pixels < _CROP * limits.pixels
 
         def counts(shift: Shift) -> bool:
-            spread = bins.spread * (min(shift.gain.mean(), 1) if shift.stretches else shift.gain.mean())
-            if spread < limits.spread or n_pixels < limits.pixels:
+            if bins.spread * max(shift.gain.mean(), 1) < limits.spread:
+                return False  # One plain surface looks like any other.
+            is_plain = bins.spread * (1 if shift.stretches else shift.gain.mean()) < limits.spread
+            if is_plain or n_pixels < limits.pixels:
                 return self.mends(shift, as_part) and as_part > limits.part
             if may_be_part and as_part < 2 * shift.misfit + _CHANCE:
                 return False
@@ -153,7 +157,7 @@ class Profile(NamedTuple):
     def mends(self, shift: Shift, misfit: float) -> bool:
         """A plain gain has too little freedom to explain so much by chance, so it may leave more."""
         is_gain = len(shift.gain) == 1 and not shift.offset
-        return shift.misfit < min(misfit / 2, max(self.limits.whole, misfit / _FAR_BETTER * is_gain))
+        return shift.misfit < min(misfit / 2, max(self.limits.mended, misfit / _FAR_BETTER * is_gain))
 
     def shifts(self, bins: Bins) -> Iterator[Shift]:
         """The best shift of each kind, from the simplest on."""

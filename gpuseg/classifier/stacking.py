@@ -20,10 +20,9 @@ from gpuseg.classifier.calibration import (
 )
 from gpuseg.classifier.model import Stack
 from gpuseg.classifier.placement import Placement, xgboost_device
-from gpuseg.classifier.presets import GRIDS, Preset, Settings, sized_settings
+from gpuseg.classifier.presets import GRIDS, Preset, Settings
 
 _SVM_SHARPNESS = 2.5  # Turns decision values into scores, before calibration.
-_SVM_SHARES = (0.1, 0.2, 0.35, 0.5, 0.65)
 _TIE = 0.001  # In IoU.
 _SEARCH_OFFSETS = 0.002  # Where a gain must be larger to count, a search all but never moves them.
 _CERTAINTIES = (0.98, 0.99, 0.997)
@@ -73,7 +72,7 @@ class Choices:
         """The factor that turns the SVM's decision values into log-probabilities."""
         return np.float32(fit_sharpness(decisions, self.labels, _SVM_SHARPNESS))
 
-    def blend(self, base: np.ndarray) -> np.ndarray:
+    def blend(self, base: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
         """The weights of the two base learners: in about the ratio with the best IoU, and calibrated."""
 
         def merit(share: float) -> float:
@@ -81,8 +80,8 @@ class Choices:
             return self.quality(scores) - self.worthwhile * abs(share - 0.5) / 0.4
 
         # Shares that all but tie are averaged, so that chance does not decide between them.
-        merits = np.array([merit(share) for share in _SVM_SHARES])
-        share = np.average(_SVM_SHARES, weights=np.exp((merits - merits.max()) / _TIE))
+        merits = np.array([merit(share) for share in shares])
+        share = np.average(shares, weights=np.exp((merits - merits.max()) / _TIE))
         ratio = np.array([1 - share, share])
         return ratio * fit_sharpness(np.tensordot(ratio, base, 1), self.labels, 1.0)
 
@@ -108,7 +107,7 @@ def train_stack(
 ) -> Trained:
     """``review`` gets LightGBM's held-out scores as soon as there are any, and may refuse to go on."""
     choices = Choices(learners.labels, learners.samples.weights, scribbles)
-    settings = sized_settings(preset, len(learners.samples.labels), learners.n_classes)
+    settings = dict(preset.settings)
     has_folds = len(learners.labels) > 0
 
     def tuned(learner: str, scores: Callable[[dict[str, Any]], np.ndarray]) -> dict[str, Any]:
@@ -133,7 +132,7 @@ def train_stack(
     svm = svm._replace(weights=svm.weights * sharpness, bias=svm.bias * sharpness)
     base = np.stack([tree_scores, decisions * sharpness])
 
-    blend = choices.blend(base) if preset.blends or not has_folds else np.zeros(2)
+    blend = choices.blend(base, preset.svm_shares) if preset.blends or not has_folds else np.zeros(2)
     meta = _Meta(learners, choices, base, blend)
     stacked, rounds = meta.held_out(tuned("xgboost", lambda options: meta.held_out(options)[0]))
     settings["xgboost"] = settings["xgboost"] | {"rounds": rounds}

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuseg.backends import Backend, resolve
 from gpuseg.classifier.crops import Crop, Crops
+from gpuseg.classifier.drift import typical_patch
 from gpuseg.classifier.empty_planes import DrawnPlanes, in_empty_planes
 from gpuseg.classifier.extraction import Extractor
 from gpuseg.classifier.forms import Form, excerpts_of, extend_form
@@ -55,6 +56,8 @@ class Survey(NamedTuple):
     in_empty_plane: np.ndarray
     """Whether each sample lies in a plane whose mask has only zeros."""
     has_lonely_planes: bool
+    patch: np.ndarray
+    """A small square of the first image with labels."""
     thumbnails: list[Thumbnail]
 
     @property
@@ -112,6 +115,7 @@ def survey(
                 if extractor is None:
                     typical = conversion.apply(resolve("cpu", 1), _typical(image, reservoir.fresh))
                     extractor = Extractor(features, measure_scaling(typical))
+                    patch = typical_patch(example.image, conversion)
                 if ndim == 3:
                     crops.take(backend, extractor, planes, reservoir.fresh, n_images)
                 reservoir.store(features_at(backend, extractor, planes, reservoir.fresh["place"]), n_images)
@@ -145,6 +149,7 @@ def survey(
         canvas=checker.canvas if checker.canvas in classes else None,
         in_empty_plane=in_empty_planes(samples.places, drawn_by_stack),
         has_lonely_planes=all(drawn.are_lonely for drawn in drawn_by_stack.values()),
+        patch=patch,
         thumbnails=thumbnails,
     )
 

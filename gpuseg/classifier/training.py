@@ -8,6 +8,7 @@ import numpy as np
 from gpuseg.backends import Backend
 from gpuseg.classifier.base_learners import BaseLearners
 from gpuseg.classifier.depth import by_labelled_planes, choose_depth
+from gpuseg.classifier.drift import measure_optics
 from gpuseg.classifier.evidence import Evidence
 from gpuseg.classifier.folds import Folds, make_folds
 from gpuseg.classifier.guest import Stop, run_apart
@@ -15,7 +16,7 @@ from gpuseg.classifier.inputs import Example
 from gpuseg.classifier.model import Model
 from gpuseg.classifier.normalization import choose_normalization
 from gpuseg.classifier.placement import place
-from gpuseg.classifier.presets import PRESETS, Options
+from gpuseg.classifier.presets import PRESETS, Options, sized
 from gpuseg.classifier.report import make_report
 from gpuseg.classifier.stacking import Trained, train_stack
 from gpuseg.classifier.survey import Survey, survey
@@ -79,15 +80,20 @@ def train(backend: Backend, examples: Iterator[Example], options: Options, strea
 def _learn(backend: Backend, found: Survey, folds: Folds, options: Options, seed: int, stop: Stop) -> Trained:
     placement = place(backend, found.samples.features.size)
     traits = list(found.extractor.features.features)
-    learners = BaseLearners(backend, placement, found.samples, traits, folds.folds, seed, stop)
+    has_planes = options.ndim == 2 and found.n_images > 1
+    optics = measure_optics(backend, found.extractor, found.patch) if has_planes else None
+    learners = BaseLearners(backend, placement, found.samples, traits, folds.folds, seed, stop, optics)
 
     def review(scores: np.ndarray) -> None:
         evidence = Evidence(found, learners.rows, scores)
         evidence.refuse_misplaced_masks()
         if options.empty is None:
-            evidence.refuse_unlabelled_planes()
+            evidence.refuse_unlabelled_planes(learners.score_plainly)
         if options.ignore is None and found.canvas is not None:
             evidence.refuse_unlabelled_zeros(found.canvas)
         found.notes.extend(evidence.refuse_chance())
 
-    return train_stack(learners, PRESETS[options.preset], options.tune, found.scribbles, review)
+    preset = sized(
+        PRESETS[options.preset], len(found.samples.labels), len(found.classes), found.form.n_channels
+    )
+    return train_stack(learners, preset, options.tune, found.scribbles, review)

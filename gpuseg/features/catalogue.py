@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from gpuseg.features.multiscale import multiscale
 from gpuseg.features.paper import paper
 from gpuseg.features.sets import FeatureSet, Specification
+from gpuseg.features.structure import structure
 from gpuseg.features.volume import volume
 
 
@@ -14,6 +15,7 @@ def _volume(n_channels: int, planar: Specification, spacing: Sequence[float]) ->
 
 FEATURE_SETS: dict[str, Callable[..., FeatureSet]] = {
     "multiscale-1": multiscale,
+    "multiscale-2": structure,
     "paper-1": paper,
     "volume-1": _volume,
 }

@@ -139,7 +139,7 @@ def test_calibration_trusts_the_informed_learner_and_undoes_a_bias():
     scores = random.normal(0, 2, (2, 3, 5000)).astype(np.float32)
     labels = (scores[0] + random.gumbel(size=(3, 5000))).argmax(axis=0)
     assert 0.45 < calibration.fit_sharpness(2 * scores[0], labels, 1.0) < 0.6
-    np.testing.assert_allclose(Choices(labels, np.ones(3), False).blend(scores), [1, 0], atol=0.2)
+    np.testing.assert_allclose(Choices(labels, np.ones(3), False).blend(scores, (0.1, 0.5)), [1, 0], atol=0.2)
     offsets = calibration.fit_offsets(scores[0] + np.array([[1.5], [0], [0]]), labels, np.ones(3), 0.002)
     assert -1.7 < offsets[0] - offsets[1:].mean() < -0.9
 

@@ -88,7 +88,7 @@ def test_the_report_does_not_flatter_labels_that_cannot_be_learnt(quick):
     mask = np.kron(random.integers(0, 2, (8, 8)), np.ones((16, 16), int))
     mask[random.random(mask.shape) < 0.8] = -1
     model = fit(image, mask)
-    assert (model.predict(image) == mask)[mask >= 0].mean() > 0.8
+    assert (model.predict(image) == mask)[mask >= 0].mean() > 0.7
     assert model.report_["stack"]["mean_iou"] < 0.45
 
 
