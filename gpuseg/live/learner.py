@@ -15,13 +15,12 @@ from gpuseg.classifier.placement import CPU
 from gpuseg.classifier.prediction import NO_DATA
 from gpuseg.live.cache import Block
 
-# Strokes are few and alike. Random thresholds on few features keep trees from leaning on one accident of theirs.
+# Strokes are few and alike. Few features for each tree keep them all from leaning on one accident of theirs.
 SETTINGS = {
     "rounds": 48,
     "learning_rate": 0.2,
     "num_leaves": 16,
     "max_bin": 63,
-    "extra_trees": True,
     "feature_fraction": 0.25,
     "lambda_l2": 1.0,
     "min_data_in_leaf": 5,

@@ -43,7 +43,8 @@ class ClassList(Container):
     def _add_row(self, value: int) -> None:
         swatch = PushButton(text=str(value), tooltip="Paint this class")
         red, green, blue = (round(255 * part) for part in self._colormap.map(value)[:3])
-        swatch.native.setStyleSheet(f"background: rgb({red}, {green}, {blue}); color: black; min-width: 30px")
+        ink = "black" if red + 2 * green + blue > 500 else "white"
+        swatch.native.setStyleSheet(f"background: rgb({red}, {green}, {blue}); color: {ink}; min-width: 30px")
         swatch.clicked.connect(lambda: self.chosen.emit(value))
         field = LineEdit()
         field.native.setPlaceholderText("name")

@@ -13,7 +13,7 @@ from magicgui.widgets import CheckBox, Container, Label, LineEdit, PushButton
 from napari.viewer import Viewer
 from platformdirs import user_data_path
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QFileDialog
+from qtpy.QtWidgets import QFileDialog, QSizePolicy
 
 import gpuseg
 from gpuseg.napari.classes import ClassList
@@ -53,6 +53,8 @@ class PaintWidget(Container):
         self.load_model_button = self._file_button("Load model", _MODELS, None, self.load_model)
         self.status = Label(value="Choose a colour, and paint a few strokes of each class.")
         self.status.native.setWordWrap(True)
+        self.status.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.status.min_height = 50
         self.status.native.setTextFormat(Qt.TextFormat.PlainText)
         self.command = LineEdit(tooltip="Applies the saved model to a folder", visible=False)
         self.command.native.setReadOnly(True)
@@ -123,8 +125,9 @@ class PaintWidget(Container):
     def load_scribbles(self, path: Path) -> None:
         """Add the strokes of a file to those that are there."""
         scribbles, names = gpuseg.Scribbles.load(path)
-        self._painting().add(scribbles)
-        self.classes.include(dict.fromkeys(scribbles.classes, "") | names)
+        painting = self._painting()
+        painting.add(scribbles)
+        self.classes.include(dict.fromkeys(painting.scribbles.classes, "") | names)
         self.paint_here()
         self.start_round()
 
@@ -228,6 +231,7 @@ class PaintWidget(Container):
         self.command.value = shlex.join(
             ["gpuseg", "predict", str(model.absolute()), folder, "-o", "labels", *options]
         )
+        self.command.native.setCursorPosition(0)
         self.command.visible = True
         self.status.value = f"{verb} {model.name}. This command applies it to a folder:"
 

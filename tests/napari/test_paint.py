@@ -49,6 +49,7 @@ def test_from_the_command_to_a_model_that_runs_on_a_folder(viewer, qtbot, monkey
 
     window = widget.native.window()
     qtbot.waitExposed(window)
+    qtbot.wait(500)  # The docks find their sizes.
     [canvas] = (child for child in window.findChildren(QWidget) if hasattr(child, "paintGL"))
     viewer.reset_view()
     centre = canvas.rect().center()
