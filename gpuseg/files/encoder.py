@@ -55,12 +55,14 @@ class Encoder:
 
 
 def object_code(low: int, high: int, is_png: bool) -> LabelCode:
-    """Plain numbers, with 0 for the background and -1 for no data. In a PNG, -1 wraps round to 65,535."""
+    """Plain numbers, with 0 for the background and -1 for no data, which in a PNG wraps round to the largest."""
     has_gaps = low < 0
     if low < -1:
         raise Refusal(f"the objects have the id {low}; number them from 1, with -1 for no data")
+    if is_png and high >= 0xFFFFFF:
+        raise Refusal(f"a PNG cannot hold the id {high:,}; save the input as a TIFF")
     if is_png and high > 0xFFFF - has_gaps:
-        raise Refusal(f"a PNG cannot hold the id {high:,} as a plain number; write a .tif file")
-    if has_gaps and is_png:
+        return LabelCode("packed", np.dtype(np.uint8), False, 0xFFFFFF)
+    if is_png and has_gaps:
         return LabelCode("numbers", np.dtype(np.uint16), False, 0xFFFF)
     return LabelCode("numbers", region_code(low, high, True).dtype, False, -1)

@@ -1,5 +1,6 @@
 """Finding image files in folders."""
 
+import functools
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -9,6 +10,7 @@ TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf"})
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif"})
 _PNM_SUFFIXES = frozenset({".pbm", ".pgm", ".ppm", ".pnm"})
 PICTURE_SUFFIXES = JPEG_SUFFIXES | _PNM_SUFFIXES | {".png", ".bmp", ".webp", ".gif"}
+_SIMPLE_SUFFIXES = frozenset({".png", ".bmp", ".gif"})  # GDAL places these by world files alone.
 _VENDOR_SUFFIXES = frozenset({".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".lsm", ".stk", ".tf2", ".tf8"})
 _MAP_SUFFIXES = frozenset({".jp2", ".j2k", ".vrt", ".img", ".bsq", ".bil", ".bip", ".gtiff"})
 ZARR_SUFFIXES = frozenset({".zarr", ".ome.zarr"})
@@ -65,9 +67,15 @@ def is_zarr(path: str | os.PathLike[str]) -> bool:
 def has_sidecar(path: str) -> bool:
     """Whether one of the files lies beside an image in which GDAL looks for its place or its mask."""
     stem, suffix = os.path.splitext(path)
-    worlds = (f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld", ".tab", ".rpb", "_rpc.txt")
-    names = [stem + case(world) for world in worlds for case in (str.lower, str.upper)]
-    return any(os.access(name, os.F_OK) for name in (f"{path}.aux.xml", f"{path}.msk", *names))
+    return any(os.access(stem + ending, os.F_OK) for ending in _sidecar_endings(suffix))
+
+
+@functools.lru_cache(maxsize=64)
+def _sidecar_endings(suffix: str) -> tuple[str, ...]:
+    endings = [f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld"]
+    if suffix.lower() not in _SIMPLE_SUFFIXES:
+        endings += [".tab", ".rpb", "_rpc.txt"]
+    return (f"{suffix}.aux.xml", f"{suffix}.msk", *map(str.lower, endings), *map(str.upper, endings))
 
 
 def walk_folders(

@@ -47,13 +47,12 @@ def open_samples(
     *,
     labels: bool = False,
     n_channels: int | None = None,
-    max_pixels: int | None = None,
     threads: int = 1,
 ) -> Iterator[Samples]:
     """The stored samples of a file, a Zarr or a folder of slices whose header is within the limits.
 
     ``labels`` says that it holds labels, and ``n_channels`` how many channels it should have. Both settle the
-    axes of an array that names none. A plane may have up to ``max_pixels``.
+    axes of an array that names none.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is a {type(path).__name__}; pass the name of an image file")
@@ -69,7 +68,7 @@ def open_samples(
             else:
                 samples = _open_file(request, file)
             stack.enter_context(closing(samples))
-            _check_limits(samples, reading, max_pixels)
+            _check_limits(samples, reading)
         if reading.nodata is not None:
             samples.nodata = float(reading.nodata)
         if samples.nodata is not None and math.isnan(samples.nodata):
@@ -128,7 +127,7 @@ def _open_file(request: Request, file: BinaryIO) -> Samples:
     )
 
 
-def _check_limits(samples: Samples, reading: Reading, max_pixels: int | None) -> None:
+def _check_limits(samples: Samples, reading: Reading) -> None:
     """Refuse an image that no way of reading it could handle."""
     if 0 in samples.stored_shape:
         raise Refusal(f"the image is empty: its shape is {samples.stored_shape}")
@@ -139,13 +138,12 @@ def _check_limits(samples: Samples, reading: Reading, max_pixels: int | None) ->
             f"the image of shape {samples.stored_shape} has {samples.n_channels:,} channels, and the limit is "
             f"{MAX_CHANNELS:,}; choose some with --bands (bands=), or name its axes with --axes (axes=)"
         )
-    ceiling = MAX_STREAMED_PIXELS if samples.streams else MAX_PIXELS
-    limit = min(ceiling, max_pixels or ceiling)
+    limit = MAX_STREAMED_PIXELS if samples.streams else MAX_PIXELS
     height, width = samples.shape[-2:]
     if height * width > limit:
         raise Refusal(
             f"the image has {width:,} x {height:,} pixels, and the limit is {limit:,}; "
             "shrink it, cut it into pieces, or read a smaller level of a pyramid with --level (level=)"
         )
-    if samples.grid.size > ceiling:
-        raise Refusal(f"the stack of shape {samples.shape} holds more than the limit of {ceiling:,} pixels")
+    if samples.grid.size > limit:
+        raise Refusal(f"the stack of shape {samples.shape} holds more than the limit of {limit:,} pixels")

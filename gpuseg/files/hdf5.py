@@ -1,31 +1,31 @@
 """HDF5, with the axes and the voxel size as ilastik and Fiji state them."""
 
 import json
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gpuseg.files.chunks import CACHE_BYTES
+from gpuseg.files.chunks import ChunkedArray
 from gpuseg.files.embedding import sealed
-from gpuseg.files.errors import bio_library, check_decoding
+from gpuseg.files.errors import bio_library
 from gpuseg.files.layout import axes_from_names
 from gpuseg.files.samples import Request, Samples
 from gpuseg.files.sinks import Meaning, SpooledSink, Target, checksum_of
 
-_CACHE_SLOTS = 10007
 _TYPE_FLAGS = {"c": 1, "t": 8}  # ilastik's kinds of axis; 2 is space.
 
 
 class Hdf5Samples(Samples):
+    _data: Any
+
     def __init__(self, request: Request) -> None:
         h5py = bio_library("h5py")
-        self._file = h5py.File(request.path, "r", rdcc_nbytes=CACHE_BYTES, rdcc_nslots=_CACHE_SLOTS)
+        self._file = h5py.File(request.path, "r")
         try:
             found = _images(self._file)
             name = list(found)[request.series(list(found), list(map(str, found.values())))]
-            self._data = data = request.level([self._file[name]])
+            data = request.level([self._file[name]])
             tags = json.loads(data.attrs.get("axistags", "{}")).get("axes", [])
             names = (
                 [tag["key"] for tag in tags]
@@ -34,7 +34,7 @@ class Hdf5Samples(Samples):
             )
             axes = axes_from_names(names) if len(names) == data.ndim else None
             super().__init__(request, data.shape, axes, data.dtype, pinned=False, chunks=data.chunks)
-            check_decoding(math.prod(self.chunks or ()), data.dtype.itemsize)
+            self._data = ChunkedArray(data, self.stored_axes, 1) if data.chunks else data
             lengths: dict[str, Any] = {
                 axis: (tag.get("resolution"), None) for axis, tag in zip(self.stored_axes, tags, strict=False)
             }
@@ -47,6 +47,7 @@ class Hdf5Samples(Samples):
 
     def close(self) -> None:
         self._file.close()
+        self._data = None
 
     def _read(self, key: tuple[slice, ...]) -> np.ndarray:
         return self._data[key]

@@ -81,16 +81,15 @@ def open_image(
     reading: Reading = Reading(),  # noqa: B008
     *,
     n_channels: int | None = None,
-    max_pixels: int | None = None,
     threads: int = 1,
 ) -> Iterator["OpenImage"]:
-    """Open an image by its header, refusing planes of over ``max_pixels`` and what exceeds the limits.
+    """Open an image by its header, refusing what exceeds the limits.
 
     ``n_channels`` is the number that a model needs. It settles whether a last band is alpha, and the axes of
     an array that names none.
     """
     stored = None if reading.bands else n_channels
-    with open_samples(path, reading, n_channels=stored, max_pixels=max_pixels, threads=threads) as samples:
+    with open_samples(path, reading, n_channels=stored, threads=threads) as samples:
         with blaming(path):
             image = OpenImage(path, samples, reading.bands, stored)
         yield image

@@ -92,9 +92,13 @@ def distinct(values: np.ndarray) -> np.ndarray:
 
 
 def _run_heads(flat: np.ndarray) -> np.ndarray:
+    return flat.compress(_run_starts(flat))
+
+
+def _run_starts(flat: np.ndarray) -> np.ndarray:
     starts = np.ones(flat.size, bool)
     np.not_equal(flat[1:], flat[:-1], out=starts[1:])
-    return flat.compress(starts)
+    return starts
 
 
 def translate(values: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -103,4 +107,7 @@ def translate(values: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarra
         table = np.zeros(int(old[-1]) + 2, new.dtype)  # The spare last entry serves -1.
         table[old] = new
         return table.take(values)
-    return new[np.searchsorted(old, values)]
+    flat = values.ravel()
+    starts = np.flatnonzero(_run_starts(flat))  # A search costs too much to make one for each pixel.
+    lengths = np.diff(starts, append=flat.size)
+    return new[np.searchsorted(old, flat[starts])].repeat(lengths).reshape(values.shape)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from gpuseg.files.errors import PathLike
-from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, JPEG_SUFFIXES, LABEL_SUFFIXES, find_files
+from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, JPEG_SUFFIXES, LABEL_SUFFIXES, find_files, is_zarr
 from gpuseg.files.labkit import LABKIT_SUFFIX
 from gpuseg.files.stamps import read_kind
 from gpuseg.files.vectors import VECTOR_SUFFIXES
@@ -88,7 +88,7 @@ def pair_files(images: PathLike, masks: PathLike, *, predictions: bool = False) 
 
 def is_folder(path: Path) -> bool:
     """Whether ``path`` holds files. A Zarr store counts as one file."""
-    return path.is_dir() and path.suffix.lower() != ".zarr"
+    return path.is_dir() and path.suffix.lower() != ".zarr" and not is_zarr(path)
 
 
 def bare_name(path: PurePath) -> str:

@@ -94,14 +94,12 @@ class PictureSamples(Samples):
         self._decode()
         picture = self._picture
         width, height = picture.size
-        samples = np.empty(self.stored_shape, self.dtype)
         step = max(1, _BAND_PIXELS // width)
+        if height <= step:  # A copy that is made last fits in the memory that Pillow has just freed.
+            return _as_array(picture).astype(self.dtype)
+        samples = np.empty(self.stored_shape, self.dtype)
         for top in range(0, height, step):
-            band = np.asarray(
-                picture.crop((0, top, width, min(top + step, height))) if height > step else picture
-            )
-            # Pillow's True is the byte 255.
-            samples[top : top + step] = np.atleast_3d(band.view(np.uint8) if band.dtype == bool else band)
+            samples[top : top + step] = _as_array(picture.crop((0, top, width, min(top + step, height))))
         return samples
 
 
@@ -115,6 +113,11 @@ class _WholeFile(io.BytesIO):
         if self.decoding and size and not data:
             raise Refusal("the file is truncated")
         return data
+
+
+def _as_array(picture: Any) -> np.ndarray:
+    samples = np.atleast_3d(np.asarray(picture))
+    return samples.view(np.uint8) if samples.dtype == bool else samples  # Pillow's True is the byte 255.
 
 
 def _palette(picture: Any) -> np.ndarray:

@@ -49,8 +49,8 @@ class Sink(ABC):
     """Takes each chunk of an output once, in any order and from any thread, and makes the temporary file."""
 
     chunks: tuple[int, ...]
-    is_shared = False
-    """Whether it takes several chunks at once, and a copy in another process writes to the same place."""
+    takes_several = False
+    """Whether it takes several chunks at once."""
 
     def __init__(self, target: Target) -> None:
         self.target = target

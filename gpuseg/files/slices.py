@@ -2,8 +2,6 @@
 
 import os
 import re
-import tempfile
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -16,7 +14,8 @@ from gpuseg.core.box import Box
 from gpuseg.files.errors import Refusal, blaming
 from gpuseg.files.finding import is_image_name
 from gpuseg.files.samples import Request, Samples
-from gpuseg.files.stored import StoredArray
+from gpuseg.files.stamps import read_kind
+from gpuseg.files.stored import Scratch
 
 _MEANING = ("palette", "model", "alpha", "nodata", "bits", "masked")
 
@@ -33,6 +32,9 @@ class SliceSamples(Samples):
     ) -> None:
         with os.scandir(request.path) as entries:
             names = [entry.name for entry in entries if is_image_name(entry.name) and not entry.is_dir()]
+        if not request.labels:  # The volume's own outputs may have been written among its slices.
+            own = os.path.basename(os.path.abspath(request.path))
+            names = [name for name in names if not _is_output(os.path.join(request.path, name), own)]
         names.sort(key=natural_key)
         _check_sequence(names)
         self._paths = [os.path.join(request.path, name) for name in names]
@@ -54,13 +56,10 @@ class SliceSamples(Samples):
         self.spacing = None if "Z" in self.axes else first.spacing
 
         # A window of a compressed slice costs as much as all of it, so such slices are decoded once, to disk.
-        self._lock = threading.Lock()
-        self._scratch: Any = None
-        self._offsets: dict[int, int] = {}
+        self._scratch = Scratch()
 
     def close(self) -> None:
-        if self._scratch is not None:
-            self._scratch.close()
+        self._scratch = Scratch()
 
     def _read(self, key: tuple[slice, ...]) -> np.ndarray:
         block = np.empty([span.stop - span.start for span in key], self.dtype)
@@ -80,26 +79,20 @@ class SliceSamples(Samples):
         return np.stack(masks) if box.ndim > 2 else np.logical_or.reduce(masks)
 
     def _window(self, index: int, key: tuple[slice, ...]) -> np.ndarray:
-        if index in self._offsets:
-            return StoredArray(
-                self._scratch, self._offsets[index], self.stored_shape[1:], self.dtype, lock=self._lock
-            )[key]
+        box = Box.from_slices(key[:2], self._first.shape)
+        whole = self._first.bounds
+        is_cheap = self._first.streams and (
+            self._first.chunks is None or self._first.chunks[1] < whole.stop[1]
+        )
+        if index not in self._scratch and (is_cheap or box == whole):
+            return self._decode(index, box)
+        return self._scratch.get(index, lambda: self._decode(index, whole))[key]
+
+    def _decode(self, index: int, box: Box) -> np.ndarray:
         path = self._paths[index]
         with self._open_slice(path) as plane, blaming(path):
             self._check_alike(plane)
-            box = Box.from_slices(key[:2], plane.shape)
-            is_cheap = plane.streams and (plane.chunks is None or plane.chunks[1] < plane.shape[1])
-            if is_cheap or box == plane.bounds:
-                return plane.read(box)
-            samples = np.ascontiguousarray(plane.read(plane.bounds))
-        with self._lock:
-            if index not in self._offsets:
-                self._scratch = self._scratch or tempfile.TemporaryFile()  # noqa: SIM115
-                offset = self._scratch.seek(0, os.SEEK_END)
-                self._scratch.write(samples.data)
-                self._scratch.flush()
-                self._offsets[index] = offset
-        return samples[key]
+            return plane.read(box)
 
     def _check_alike(self, plane: Samples) -> None:
         first = self._first
@@ -114,6 +107,10 @@ class SliceSamples(Samples):
             raise Refusal(
                 f"the slice has another palette, alpha or no-data value than {name}; save them alike"
             )
+
+
+def _is_output(path: str, volume: str) -> bool:
+    return os.path.splitext(os.path.basename(path))[0] == volume and read_kind(path) is not None
 
 
 def _form(plane: Samples) -> str:

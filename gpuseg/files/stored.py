@@ -4,8 +4,10 @@ import math
 import mmap
 import os
 import re
+import tempfile
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, Literal
 
@@ -66,6 +68,32 @@ class StoredArray:
 
     def _view(self, buffer: np.ndarray | mmap.mmap, offset: int) -> np.ndarray:
         return np.ndarray(self._shape, self._dtype, buffer, offset, order=self._order)
+
+
+class Scratch:
+    """Decoded arrays that are kept in a temporary file, which goes when this does. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._file: Any = None
+        self._arrays: dict[Hashable, StoredArray] = {}
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._arrays
+
+    def get(self, name: Hashable, decode: Callable[[], np.ndarray]) -> StoredArray | np.ndarray:
+        if name in self._arrays:
+            return self._arrays[name]
+        array = np.ascontiguousarray(decode())
+        with self._lock:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.write(array.data)
+            self._file.flush()
+            self._arrays[name] = StoredArray(self._file, offset, array.shape, array.dtype, lock=self._lock)
+        return array
 
 
 def next_blocks(file: BinaryIO, n_bytes: int) -> Iterator[bytes]:

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -33,31 +32,22 @@ _SINKS = {
     **dict.fromkeys(finding.MRC_SUFFIXES, ("mrc", "MrcSink")),
 }
 OUTPUT_SUFFIXES = frozenset(_SINKS)
-_PLANE_CHUNK = (512, 512)
-_VOLUME_CHUNK = (32, 128, 128)
+PLANE_CHUNK = (512, 512)
+VOLUME_CHUNK = (32, 128, 128)
 
 
-def output_suffix(
-    kind: str,
-    input_path: PathLike,
-    reading: Reading = Reading(),  # noqa: B008
-    many_ids: bool = False,
-) -> str:
-    """The suffix of an output: that of the input's container if it can hold it, or else of PNG or TIFF.
-
-    ``many_ids`` says that labels may run past 65,535, where the plain numbers of PNG and MRC end.
-    """
+def output_suffix(kind: str, input_path: PathLike, reading: Reading = Reading()) -> str:  # noqa: B008
+    """The suffix of an output: that of the input's container if it can hold it, or else of PNG or TIFF."""
     path = os.fspath(input_path).rstrip(os.sep)
     suffix = finding.split_suffix(path)[1].lower()
     has_channels = kind in ("overlay", "probabilities")
-    needs_width = many_ids and kind == "labels"
     if suffix in finding.ZARR_SUFFIXES or (suffix in finding.NIFTI_SUFFIXES and kind != "overlay"):
         return suffix
     if suffix in finding.HDF5_SUFFIXES:
         return ".h5"
-    if suffix in finding.MRC_SUFFIXES and not (has_channels or needs_width):
+    if suffix in finding.MRC_SUFFIXES and not has_channels:
         return ".mrc"
-    if kind == "probabilities" or needs_width or suffix not in (*finding.PICTURE_SUFFIXES, ".npy"):
+    if kind == "probabilities" or suffix not in (*finding.PICTURE_SUFFIXES, ".npy"):
         return ".tif"
     if suffix == ".npy" or finding.has_sidecar(path):
         # What cannot be opened fails later, with its cause.
@@ -95,7 +85,7 @@ def open_writer(
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
     encoder = Encoder.of(kind, None if objects and kind == "labels" else legend, suffix, grid)
-    wanted = tuple(chunks or (_VOLUME_CHUNK if "Z" in grid.axes else _PLANE_CHUNK))[-grid.ndim :]
+    wanted = tuple(chunks or (VOLUME_CHUNK if "Z" in grid.axes else PLANE_CHUNK))[-grid.ndim :]
     chunks = tuple(map(min, (1,) * (grid.ndim - len(wanted)) + wanted, grid.shape))
     module, name = _SINKS[suffix]
     with replacing(path) as temporary:
@@ -132,19 +122,6 @@ def write_picture(
         writer.write(Box.whole(picture.shape[:2]), picture)
 
 
-@dataclass(frozen=True)
-class Part:
-    """Writes boxes of whole chunks into an unfinished Zarr. It can be pickled, and so work in any process."""
-
-    sink: Sink
-    encode: Encoder
-
-    def write(self, box: Box, array: np.ndarray) -> None:
-        if covering(box, self.sink.chunks, self.sink.target.grid.shape) != box:
-            raise ValueError(f"the box {box.spans} is not made of whole chunks of shape {self.sink.chunks}")
-        self.sink.put(box, self.encode(box, array))
-
-
 class Writer:
     """Takes the boxes of one output, each pixel once, in any order and from any thread.
 
@@ -169,9 +146,9 @@ class Writer:
         samples = self._encode(box, array)
         if self._holds_ids:
             samples = self._narrowed(samples)
-        self.filled(box)
+        self._count(box)
         covered = covering(box, self.chunks, self._bounds.shape)
-        if covered == box and self._sink.is_shared:
+        if covered == box and self._sink.takes_several:
             self._sink.put(box, samples)
             return
         for chunk in covered.grid(self.chunks):
@@ -181,12 +158,7 @@ class Writer:
             if whole is not None:
                 self._sink.put(chunk, whole)
 
-    def part(self) -> Part | None:
-        """What other processes write with, if the format allows that. Report each box to :meth:`filled`."""
-        return Part(self._sink, self._encode) if self._sink.is_shared else None
-
-    def filled(self, box: Box) -> None:
-        """Count a box as written."""
+    def _count(self, box: Box) -> None:
         with self._lock:
             self._n_written += box.size
             if box.overlap(self._bounds) != box or self._n_written > self._bounds.size:

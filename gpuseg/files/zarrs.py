@@ -1,7 +1,6 @@
 """OME-Zarr and plain Zarr, in formats 2 and 3."""
 
 import json
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.backends.threads import thread_map
 from gpuseg.core.box import Box
-from gpuseg.files.chunks import CACHE_BYTES, ChunkCache, covering
+from gpuseg.files.chunks import ChunkedArray
 from gpuseg.files.embedding import sealed
-from gpuseg.files.errors import Refusal, bio_library, check_decoding
+from gpuseg.files.errors import Refusal, bio_library
 from gpuseg.files.grid import UNIT_NAMES
 from gpuseg.files.layout import axes_from_names
 from gpuseg.files.samples import Request, Samples
@@ -32,13 +30,13 @@ class ZarrSamples(Samples):
         node = list(images.values())[request.series(list(images))]
         pyramid = _pyramid(node)
         if pyramid is None:
-            self._array = request.level([node])
+            array = request.level([node])
             names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
             axes: list[dict[str, Any]] = [{"name": name} for name in names or ()]
             transforms = []
         else:
             level = request.level(pyramid["datasets"])
-            self._array = node[level["path"]]
+            array = node[level["path"]]
             # Early versions give names alone, or have the five axes always.
             axes = [
                 {"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")
@@ -46,12 +44,9 @@ class ZarrSamples(Samples):
             transforms = level.get("coordinateTransformations", []) + pyramid.get(
                 "coordinateTransformations", []
             )
-        array = self._array
         named = axes_from_names(["c" if axis.get("type") == "channel" else axis["name"] for axis in axes])
         super().__init__(request, array.shape, named, array.dtype, pinned=False, chunks=array.chunks)
-        check_decoding(math.prod(array.chunks), array.dtype.itemsize)
-        self._cache = ChunkCache()
-        self._threads = request.threads
+        self._array = ChunkedArray(array, self.stored_axes, request.threads)
 
         metadata: dict[str, Any] = {"zarr_format": array.metadata.zarr_format}
         lengths = {}
@@ -65,23 +60,10 @@ class ZarrSamples(Samples):
         self.describe(lengths, container="zarr" if pyramid is None else "ome-zarr", metadata=metadata)
 
     def close(self) -> None:
-        self._cache.clear()
+        self._array.close()
 
     def _read(self, key: tuple[slice, ...]) -> np.ndarray:
-        array = self._array
-        box = Box.from_slices(key, array.shape)
-        covered = covering(box, array.chunks, array.shape)
-        if covered == box or covered.size * self.dtype.itemsize > CACHE_BYTES:
-            return array[key]
-        window = np.empty(box.shape, self.dtype)
-
-        def fill(chunk: Box) -> None:
-            common = chunk.overlap(box)
-            decoded = self._cache.get(chunk, lambda: array[chunk.slices], CACHE_BYTES)
-            window[common.within(box).slices] = decoded[common.within(chunk).slices]
-
-        thread_map(fill, list(covered.grid(array.chunks)), self._threads)
-        return window
+        return self._array[key]
 
 
 def _pyramid(node: Any) -> dict[str, Any] | None:
@@ -115,7 +97,7 @@ def _scale_and_origin(transforms: list[dict[str, Any]], ndim: int) -> tuple[list
 class ZarrSink(Sink):
     """A plain array for a plain input under a plain name, and else an OME-Zarr of one level."""
 
-    is_shared = True
+    takes_several = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

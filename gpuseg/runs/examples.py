@@ -63,10 +63,13 @@ class Examples:
             say(note)
         mask_set.check()
 
+        # Whether a fourth band is alpha is a guess for each file. Where some have it as a band, all have.
+        counts = {len(bands[pair.image]) + len(empty_bands[pair.image]) for pair in self.pairs}
+        n_channels = max(counts) if len(counts) > 1 else None
         self.bands = reading.bands
         """The bands that a model has to remember."""
         if left_out := {band for pair in self.pairs for band in empty_bands[pair.image]}:
-            self.bands = tuple(band for band in bands[self.pairs[0].image] if band not in left_out)
+            self.bands = tuple(band for band in range(1, max(counts) + 1) if band not in left_out)
             say(f"left out: bands with no data anywhere in an image: {', '.join(map(str, sorted(left_out)))}")
         reading = replace(reading, bands=self.bands)
         self.unit = next((pair.grid.unit for pair in self.pairs if pair.grid.spacing), None)
@@ -77,7 +80,7 @@ class Examples:
         self.masks: list[Source] = []
         for pair in self.pairs:
             own = replace(reading, axes=pair.axes or reading.axes)
-            opener = partial(open_image, pair.image, own, threads=threads)
+            opener = partial(open_image, pair.image, own, n_channels=n_channels, threads=threads)
             image = _FileSource(self._image_slot, opener)
             image.spacing = image.spacing and pair.grid.spacing_in(self.unit)
             image.unit = self.unit

@@ -16,15 +16,12 @@ from gpuseg.core.source import Source
 from gpuseg.files.grid import Reading
 from gpuseg.files.images import OpenImage, open_image
 from gpuseg.files.legend import Legend
-from gpuseg.files.writers import output_suffix
+from gpuseg.files.writers import PLANE_CHUNK, VOLUME_CHUNK, output_suffix
 
 Content: TypeAlias = Literal["regions", "objects", "classes"]
 Maps: TypeAlias = dict[str, np.ndarray]
 Share: TypeAlias = Callable[[Callable[[Backend, Any], Any], Iterable[Any]], Iterable[Any]]
 """Gives ``work(backend, item)`` for each item, in order, from other processes. Both must pickle."""
-
-PLANE_CHUNK = (512, 512)
-VOLUME_CHUNK = (32, 128, 128)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -218,11 +218,6 @@ def test_limits_are_checked_before_decoding(tmp_path):
     (tmp_path / "a.png").write_bytes(png_bytes(GREY, 0, size=(100_000, 100_000)))
     with pytest.raises(ValueError, match=r"100,000 x 100,000 pixels, and the limit is 536,870,912"):
         read_image(tmp_path / "a.png")
-    with (
-        pytest.raises(ValueError, match="limit is 100;"),
-        open_image(saved(tmp_path / "b.png", RGB), max_pixels=100),
-    ):
-        pass
 
 
 def test_an_animation_is_refused(tmp_path):

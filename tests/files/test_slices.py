@@ -5,6 +5,7 @@ from PIL import Image
 from gpuseg import read_image
 from gpuseg.files import pictures
 from gpuseg.files.images import open_image
+from gpuseg.files.writers import write_labels
 
 VOLUME = np.random.default_rng(0).integers(0, 256, (12, 20, 24), np.uint8)
 
@@ -24,6 +25,12 @@ def test_slices_are_a_volume_in_natural_order(tmp_path, name):
         assert (image.axes, image.files) == ("ZYX", tuple(str(tmp_path / name) for name in names))
         for box in image.bounds.grid((5, 9, 13)):
             np.testing.assert_array_equal(image.read(box)[..., 0], VOLUME[box.slices])
+
+
+def test_the_output_of_a_volume_is_not_one_of_its_slices(tmp_path):
+    save(tmp_path, [f"z{z}.png" for z in range(12)])
+    write_labels(tmp_path / f"{tmp_path.name}.tif", VOLUME)
+    np.testing.assert_array_equal(read_image(tmp_path), VOLUME)
 
 
 def test_windows_decode_each_slice_once(tmp_path, monkeypatch):

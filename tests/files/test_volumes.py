@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import pickle
 import shutil
 import sys
 import tracemalloc
@@ -190,17 +189,30 @@ def test_a_zarr_whose_temporary_was_deleted_is_not_committed(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-def test_other_processes_fill_the_chunks_of_a_zarr(tmp_path):
-    with open_writer("labels", tmp_path / "a.zarr", GRID, CLASSES, "s", chunks=(4, 8, 16)) as writer:
-        sent = pickle.dumps(writer.part())
-        for box in Box.whole(GRID.shape).grid((4, 16, 16)):
-            pickle.loads(sent).write(box, LABELS[box.slices] % 3)
-            writer.filled(box)
-        with pytest.raises(ValueError, match="whole chunks"):
-            writer.part().write(Box.whole((1, 8, 16)), LABELS[:1, :8, :16] % 3)
-        assert not (tmp_path / "a.zarr").exists()
-    np.testing.assert_array_equal(by_its_library(tmp_path / "a.zarr"), LABELS % 3)
-    assert read_stamp(tmp_path / "a.zarr") == "s"
+@pytest.mark.parametrize("name", ["a.zarr", "a.h5"])
+@pytest.mark.parametrize("window", [(1, 20, 24), (1, 7, 9)])
+def test_deep_chunks_that_are_read_by_plane_are_decoded_once(tmp_path, monkeypatch, name, window):
+    path = tmp_path / name
+    if name == "a.zarr":
+        zarr.create_array(path, data=VOLUME, chunks=(5, 8, 8))
+    else:
+        with h5py.File(path, "w") as file:
+            file.create_dataset("a", data=VOLUME, chunks=(5, 8, 8), compression="gzip")
+    monkeypatch.setattr("gpuseg.files.chunks.CACHE_BYTES", 2000)
+    monkeypatch.setattr("gpuseg.files.chunks._PIECE_SIDE", 16)
+    library = zarr.Array if name == "a.zarr" else h5py.Dataset
+    decode = library.__getitem__
+    times_decoded = np.zeros(VOLUME.shape, int)
+
+    def counting(array, key):
+        times_decoded[key] += 1
+        return decode(array, key)
+
+    monkeypatch.setattr(library, "__getitem__", counting)
+    with open_image(path, Reading("ZYX")) as image:
+        for box in image.bounds.grid(window):
+            np.testing.assert_array_equal(image.read(box)[..., 0], VOLUME[box.slices])
+    assert (times_decoded == 1).all()
 
 
 @pytest.mark.parametrize("name", ["a.zarr", "a.h5", "a.tif"])

@@ -114,11 +114,6 @@ def test_objects_are_plain_numbers_on_a_background_that_has_data(tmp_path, name,
         assert (np.isnan(read_image(tmp_path / name)) == (labels < 0)).all()
 
 
-def test_too_many_objects_for_a_png_are_refused(tmp_path):
-    with pytest.raises(ValueError, match=r"a\.png: .*70,000.*\.tif"):
-        write_labels(tmp_path / "a.png", np.array([[0, 70_000]]), objects=True)
-
-
 def test_the_label_colours_are_distinct_and_never_change():
     assert len(set(label_colours())) == 256
     assert zlib.crc32(label_colours().astype("<i4").tobytes()) == 251634957
@@ -280,21 +275,29 @@ def test_formats_that_would_lose_data_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "labels", "overlay", "probabilities", "many_ids"),
+    ("name", "labels", "overlay", "probabilities"),
     [
-        ("a.JPG", ".png", ".png", ".tif", ".tif"),
-        ("a.ome.TIFF", ".tif", ".tif", ".tif", ".tif"),
-        ("a.jp2", ".tif", ".tif", ".tif", ".tif"),
-        ("a.nii.gz", ".nii.gz", ".tif", ".nii.gz", ".nii.gz"),
-        ("a.rec", ".mrc", ".tif", ".tif", ".tif"),
-        ("a.hdf5", ".h5", ".h5", ".h5", ".h5"),
-        ("a.ome.zarr/", ".ome.zarr", ".ome.zarr", ".ome.zarr", ".ome.zarr"),
+        ("a.JPG", ".png", ".png", ".tif"),
+        ("a.ome.TIFF", ".tif", ".tif", ".tif"),
+        ("a.jp2", ".tif", ".tif", ".tif"),
+        ("a.nii.gz", ".nii.gz", ".tif", ".nii.gz"),
+        ("a.rec", ".mrc", ".tif", ".tif"),
+        ("a.hdf5", ".h5", ".h5", ".h5"),
+        ("a.ome.zarr/", ".ome.zarr", ".ome.zarr", ".ome.zarr"),
     ],
 )
-def test_outputs_keep_a_container_that_can_hold_them(name, labels, overlay, probabilities, many_ids):
+def test_outputs_keep_a_container_that_can_hold_them(name, labels, overlay, probabilities):
     suffixes = [output_suffix(kind, name) for kind in ("labels", "overlay", "probabilities")]
     assert suffixes == [labels, overlay, probabilities]
-    assert output_suffix("labels", name, many_ids=True) == many_ids
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("lowest", [-1, 0])
+@pytest.mark.parametrize("highest", [65_534, 65_535, 70_000])
+def test_any_number_of_objects_comes_back(tmp_path, name, lowest, highest):
+    objects = np.array([[lowest, 0, 1], [257, highest - 1, highest]])
+    write_labels(tmp_path / name, objects, objects=True)
+    np.testing.assert_array_equal(read_labels(tmp_path / name), objects)
 
 
 def test_the_labels_of_an_array_are_a_tiff_if_it_is_a_stack(tmp_path):

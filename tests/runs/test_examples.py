@@ -111,3 +111,22 @@ def test_a_mask_settles_the_axes_of_an_array(tmp_path):
     np.save(mask, cube[:, 0])
     with pytest.raises(ValueError, match="--axes"):
         read(image, mask)
+
+
+def test_a_fourth_band_that_looks_like_alpha_in_one_image_is_a_band_if_it_is_one_in_another(tmp_path):
+    pixels = np.random.default_rng(0).integers(1, 200, (*BLOCKS.shape, 4), np.uint8)
+    (tmp_path / "i").mkdir()
+    for name in ("a", "b"):
+        tifffile.imwrite(tmp_path / "i" / f"{name}.tif", pixels, extrasamples=["unassalpha"])
+        grey_file(tmp_path / "m" / f"{name}.png", BLOCKS)
+        pixels[..., 3] = 255
+    with closing(Examples(tmp_path / "i", tmp_path / "m", Reading())) as examples:
+        assert [image.n_channels for image in examples.images] == [4, 4]
+
+
+def test_a_mask_may_be_a_zarr_inside_its_image(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    for name, values in (("raw", VOLUME * 9), ("labels/cells", VOLUME)):
+        zarr.create_array(tmp_path / "a.zarr", name=name, data=values, dimension_names=list("zyx"))
+    (image,), (mask,), _ = read(tmp_path / "a.zarr" / "raw", tmp_path / "a.zarr" / "labels" / "cells")
+    np.testing.assert_array_equal([image, mask], [VOLUME * 9, VOLUME])
