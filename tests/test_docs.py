@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -9,13 +10,16 @@ import numpy as np
 import pytest
 
 import gpuseg
+from gpuseg.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+WALKTHROUGHS = "walkthroughs.md"
 EXAMPLES = {
     name: blocks
     for name, path in PAGES.items()
-    if (blocks := re.findall(r"^```python\n(.*?)^```", path.read_text("utf-8"), re.S | re.M))
+    if name != WALKTHROUGHS
+    and (blocks := re.findall(r"^```python\n(.*?)^```", path.read_text("utf-8"), re.S | re.M))
 }
 PUBLIC = {
     name: value
@@ -43,6 +47,19 @@ def test_the_examples_of_a_page_run(page):
     for block in EXAMPLES[page]:
         exec(compile(block, page, "exec"), names)
     assert names.keys() - {"__name__", "__builtins__"}, "the examples define nothing"
+
+
+def test_the_walkthroughs_run_with_their_commands():
+    for library in ("lightgbm", "xgboost", "rasterio", "pyogrio", "pandas"):
+        pytest.importorskip(library)
+    names = {}
+    blocks = re.findall(r"^```(python|sh)\n(.*?)^```", PAGES[WALKTHROUGHS].read_text("utf-8"), re.S | re.M)
+    for language, block in blocks:
+        if language == "python":
+            exec(compile(block, WALKTHROUGHS, "exec"), names)
+            continue
+        for line in block.splitlines():
+            assert main(shlex.split(line)[1:]) == 0, line
 
 
 @pytest.mark.parametrize("name", PUBLIC)
