@@ -40,7 +40,7 @@ def load_split(data: Path, name: str, split: str) -> Split:
     images, masks = (sorted((data / name / split / part).iterdir()) for part in ("images", "masks"))
     labels = (gpuseg.read_labels(path).astype(np.int32) for path in masks)
     return list(map(gpuseg.read_image, images)), [
-        np.where(np.isin(m, DATA_SETS[name]), -1, m) for m in labels
+        np.where(np.isin(m, DATA_SETS.get(name, ())), -1, m) for m in labels
     ]
 
 

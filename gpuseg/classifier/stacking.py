@@ -58,9 +58,9 @@ class Choices:
         self.worthwhile = 0.01 if scribbles else float(np.clip(0.08 / np.sqrt(fewest), 0.001, 0.01))
 
     def offsets(self, scores: np.ndarray) -> np.ndarray:
-        """For a good IoU and, where the masks show them, the true areas."""
+        """For a good IoU, and for areas like those in the masks."""
         offsets = fit_offsets(scores, self.labels, self.weights, 20 * self.worthwhile)
-        return offsets if self.scribbles else even_areas(scores, self.labels, self.weights, offsets)
+        return even_areas(scores, self.labels, self.weights, offsets)
 
     def quality(self, scores: np.ndarray) -> float:
         offsets = prior_offsets(self.weights)

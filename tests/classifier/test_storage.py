@@ -44,6 +44,17 @@ def test_version_1_files_give_what_they_gave_when_they_were_written(backend, nam
     assert (actual.argmax(axis=2) == expected.argmax(axis=2)).mean() >= 0.999
 
 
+@pytest.mark.parametrize("name", ["version-2", "version-2-spectra"])
+def test_version_2_files_give_what_they_gave_when_they_were_written(backend, name):
+    with np.load(DATA / "version-2-results.npz") as results:
+        image, expected = results[f"{name}-image"], results[name]
+    # The first image has 0.7 times the gain of training, and the second model scales each image by itself.
+    model = PixelClassifier.load(DATA / f"{name}.gpuseg", device=backend)
+    actual = model.predict_proba(image, on_shift="match")
+    assert np.isclose(actual, expected, atol=2e-2).mean() > 0.99  # Rounding can move the matched gain.
+    assert (actual.argmax(axis=2) == expected.argmax(axis=2)).mean() >= 0.998
+
+
 def test_every_part_of_a_model_survives_saving(tmp_path):
     old = load_model(FILE)
     extras = {
