@@ -25,6 +25,8 @@ from gpuseg.files.tables import Table, Tabulator
 _BOX_VALUES = 1 << 24
 _BOX_SIDE = 4096
 _MOSTLY = 0.75
+_SEVERAL_FILES = 3
+_FEW_CLASSES = 16
 
 
 class Options(NamedTuple):
@@ -159,6 +161,7 @@ def _kind_of(pairs: list[Pair], reading: Reading) -> str:
         return stated.popitem()[0]
     n_showings = 0
     n_in_one_piece = 0
+    value_sets = set()
     for pair in pairs:
         census = Census()
         try:
@@ -168,9 +171,12 @@ def _kind_of(pairs: list[Pair], reading: Reading) -> str:
         except (ValueError, OSError):
             continue
         values = [value for value in census.pixels if value > 0]
+        value_sets.add(frozenset(values))
         if len(values) > 1 and not labels.coding.names:
             n_showings += sum(census.showings[value] for value in values)
             n_in_one_piece += sum(census.in_one_piece[value] for value in values)
+    if len(pairs) >= _SEVERAL_FILES and len(value_sets) == 1 and len(value_sets.pop()) <= _FEW_CLASSES:
+        return "classes"  # Organs, say, of which each file has one.
     return "objects" if n_in_one_piece > _MOSTLY * n_showings else "classes"
 
 

@@ -53,6 +53,12 @@ def test_a_binary_mask_is_classes_and_our_own_files_say_what_they_are(folders):
     assert numbers(columns("b.csv")["area"]).tolist() == [AREAS.sum()]
 
 
+def test_the_same_few_values_in_every_file_are_classes(folders):
+    Image.fromarray(TRUTH.astype(np.uint8)).save("labels/c.png")
+    assert main(["measure", "labels", "-o", "a.csv"]) == 0
+    assert columns("a.csv")["class"] == list("01234") * 3
+
+
 def test_a_label_volume_has_solids(folders):
     calibrated("volume.tif", np.stack([TRUTH.astype(np.uint16)] * 5), "ZYX")
     assert main(["measure", "volume.tif", "-o", "a.csv"]) == 0
