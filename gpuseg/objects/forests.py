@@ -1,7 +1,7 @@
 """Training the forest that joins fragments, and the one that rates what it offers."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -158,7 +158,9 @@ def _fit_forest(
             n_trees = _USUAL_TREES
             if len(splits) > 1 and all(weights[held_out].sum() >= 1 for _, held_out in splits):
                 patience = lightgbm.early_stopping(_PATIENCE, verbose=False)
-                losses = lightgbm.cv(options, data, _MOST_TREES, splits, callbacks=[stop.check, patience])
+                losses: Any = lightgbm.cv(
+                    options, data, _MOST_TREES, splits, callbacks=[stop.check, patience]
+                )
                 n_trees = max(len(losses["valid cross_entropy-mean"]), _FEWEST_TREES)
             return export_lightgbm(lightgbm.train(options, data, n_trees, callbacks=[stop.check]))
 

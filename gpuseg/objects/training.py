@@ -98,7 +98,7 @@ def _cases(
 
 def _fitted_again(stack: PixelClassifier, lessons: Sequence[Lesson]) -> PixelClassifier:
     """A like stack from fewer lessons, or the same one if those do not hold enough to learn from."""
-    other = PixelClassifier(**stack.get_params() | {"normalize": stack.normalize_})
+    other = PixelClassifier(**stack.get_params()).set_params(normalize=stack.normalize_)
     try:
         return other.fit([one.image for one in lessons], [one.zones for one in lessons], empty="background")
     except ValueError:
