@@ -20,7 +20,8 @@ _SURE = 0.85
 """The probability that the first joins need. They are final, while those of later rounds only offer a choice."""
 _LIKELY = 0.5
 _MOST_ROUNDS = 12
-_WORTH_KEEPING = 0.3
+_WORTH_KEEPING = 0.35
+_CUT_COST = 0.25
 _ROWS_AT_ONCE = 1 << 18
 
 
@@ -77,7 +78,8 @@ def select_objects(
     """For each fragment, the lowest fragment of its object, or -1.
 
     The rounds form a tree. Of its sets of objects that do not overlap, this is the one with the most that are
-    expected to be right, where each costs ``_WORTH_KEEPING``.
+    expected to be right, where each costs ``_WORTH_KEEPING``. Parting what the first forest would join costs
+    ``_CUT_COST``, since either half of an object has about even odds to match it.
     """
     xp = backend.xp
     groups = xp.arange(graph.n_fragments, dtype=np.int32)
@@ -86,7 +88,8 @@ def select_objects(
     for numbers, description in offer_rounds(backend, graph, bounds, spacing, joining):
         groups = numbers.take(groups)
         as_one = keeping(backend, description.of_fragments()) - _WORTH_KEEPING
-        in_parts = xp.bincount(numbers, best)
+        n_cuts = xp.maximum(xp.bincount(numbers, xp.sign(best)) - 1, 0)
+        in_parts = xp.maximum(xp.bincount(numbers, best) - _CUT_COST * n_cuts, 0)
         best = xp.maximum(as_one, in_parts)
         chosen = xp.where((as_one > in_parts).take(groups), lowest_members(xp, groups), chosen)
     return chosen

@@ -22,7 +22,7 @@ _MIDDLE_DEPTH = 0.3
 _CORE_DEPTH = 0.6
 _HEIGHTS = {RIM: 0.15, MIDDLE: 0.4, CORE: 1.0}
 _BRIGHTNESS_MARGIN = 8  # The usual range of 0 to 1 has this much room below it, and more above.
-_SHAPE_WEIGHT = 1.5
+_SHAPE_WEIGHT = 2.0
 
 
 class Relief(NamedTuple):

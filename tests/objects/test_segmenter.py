@@ -82,7 +82,7 @@ def test_no_data_and_stacks(model):
     first, second = model.predict(stack)
     assert np.array_equal(first < 0, np.isnan(stack[0]))
     assert np.array_equal(second, first + first.max() * (first > 0))
-    assert not model.predict(photograph(TRUTH * 0), on_shift="accept").any()
+    assert not model.predict(photograph(TRUTH * 0)).any()
 
 
 def test_a_file_holds_the_whole_model_and_says_which_kind(model, tmp_path):
