@@ -7,8 +7,8 @@ __version__ = "0.3.0"
 
 # Each name is imported on first use, which keeps `import gpuseg` and `gpuseg --help` quick.
 _HOMES = {
-    "ObjectSegmenter": "objects.estimator",
     "LiveClassifier": "live.classifier",
+    "ObjectSegmenter": "objects.estimator",
     "PixelClassifier": "classifier.estimator",
     "Scribbles": "live.scribbles",
     "Segmentation": "consensus.result",
