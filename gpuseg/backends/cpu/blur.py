@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuseg.backends.base import Backend
+from gpuseg.backends.cpu.pool import pooled_empty
 from gpuseg.backends.jit import inline, jit
 
 
@@ -15,7 +16,7 @@ def blur(
     row_kernels: Sequence[np.ndarray] | None = None,
 ) -> np.ndarray:
     n_images, n_channels, height, width = planes.shape
-    out = np.empty((n_images, len(kernels), n_channels, height, width), np.float32)
+    out = pooled_empty((n_images, len(kernels), n_channels, height, width), np.float32)
     spans = backend.spans(height, grain=1 + 100_000 // width)
     across = row_kernels or kernels
 

@@ -27,6 +27,7 @@ from gpuseg.backends.cpu.pixel_edges import (
     make_stencil,
     spanning_edges,
 )
+from gpuseg.backends.cpu.pool import pooled_empty
 from gpuseg.backends.cpu.sort import sort_edges
 from gpuseg.backends.jit import jit
 
@@ -50,7 +51,8 @@ def partition(
     backend: Backend, images: np.ndarray, scales: np.ndarray, min_sizes: np.ndarray, diagonals: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     n_images, n_channels, *shape = images.shape
-    labels, counts = np.empty((*scales.shape, *shape), np.int32), np.empty(scales.shape, np.int32)
+    labels = pooled_empty((*scales.shape, *shape), np.int32)
+    counts = np.empty(scales.shape, np.int32)
     if len(shape) == 2 or shape[0] == 1:  # Each row stands as a plane, so that strips are of rows.
         shape = [shape[-2], 1, shape[-1]]
     images = images.reshape(n_images, n_channels, *shape)
