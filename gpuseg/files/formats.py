@@ -81,6 +81,8 @@ def _open_folder(request: Request) -> Samples:
         from gpuseg.files.zarrs import ZarrSamples
 
         return ZarrSamples(request)
+    if os.path.abspath(request.path).lower().endswith(".zarr"):
+        raise Refusal("the Zarr has no zarr.json, .zarray or .zgroup; a copy may have left out hidden files")
     from gpuseg.files.slices import SliceSamples
 
     reading = Reading(series=request.reading.series, level=request.reading.level)

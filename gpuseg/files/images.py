@@ -124,7 +124,10 @@ class OpenImage(Source):
         self._alpha = self._settle_alpha(count, bands, needed)
         count -= self._alpha is not None
         if bands and max(bands) > count:
-            raise Refusal(f"the image has no band {max(bands)}; pass --bands (bands=) from 1 to {count}")
+            planes = f", or --axes (axes=) if its {self.axes[0]} axis holds them" * (self.ndim > 2)
+            raise Refusal(
+                f"the image has no band {max(bands)}; pass --bands (bands=) from 1 to {count}{planes}"
+            )
         if not bands and count not in (1, needed) and self._table is None:
             self.left_out = self._empty_bands(count)
         self.bands = bands or tuple(band for band in range(1, count + 1) if band not in self.left_out)

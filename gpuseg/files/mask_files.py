@@ -96,6 +96,8 @@ def as_ids(labels: LabelSource) -> LabelSource:
 def _remedy(mask: tuple[int, ...], image: tuple[int, ...]) -> str:
     if sorted(mask) == sorted(image):
         return "it seems to be transposed or turned, so save it with the axes of its image"
+    if mask == image[1:] and len(image) <= 4:
+        return f"if the first axis of the image holds channels, pass --axes C{'ZYX'[-len(mask) :]}"
     if len(mask) == len(image) and mask[-2:] != image[-2:]:
         scale = mask[-1] / image[-1]
         if abs(mask[-2] - scale * image[-2]) <= max(scale, 1):

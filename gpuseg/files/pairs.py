@@ -57,6 +57,8 @@ def find_pairs(
 ) -> Pairs:
     """Pair images, or ``predictions``, with their masks by name, and else by place or as slices of ``volumes``."""
     pairing = pair_files(images, masks, predictions=predictions)
+    if mask_series is not None and not pairing.pairs and Path(images).samefile(masks):
+        pairing = Pairing([(path, path) for path in pairing.lone_images], [], [])  # Each holds its own mask.
     lone_masks = pairing.lone_masks
     shared = not pairing.pairs and not is_folder(Path(masks)) and _is_placed(Path(masks))
     if shared:
@@ -77,8 +79,10 @@ def find_pairs(
         try:
             grid = grid_of(image, reading)
         except ValueError:
-            axes = None if reading.axes else _axes_by_mask(image, path, grid_of, reading)
-            if axes is None:
+            axes = (
+                None if reading.axes else _axes_by_mask(image, _mask_shape(path, readings), grid_of, reading)
+            )
+            if axes is None and not (volumes and _is_slice(image, grid_of, reading)):
                 raise
             grid = grid_of(image, replace(reading, axes=axes))
         if grid is None:
@@ -105,13 +109,25 @@ def find_pairs(
     return Pairs(pairs, lone_images, pairing.lone_masks)
 
 
-def _axes_by_mask(image: Path, mask: Path, grid_of: GridOf, reading: Reading) -> str | None:
-    """The one way to read an array that gives it the shape of its mask, if there is one."""
-    try:
-        with open_stored(mask) as labels:
-            shape = labels.shape
-    except ValueError:
-        return None
+def _is_slice(image: Path, grid_of: GridOf, reading: Reading) -> bool:
+    """Whether axes that do not fit a file may be those of its folder."""
+    with suppress(ValueError):
+        grid = grid_of(image, replace(reading, axes=None))
+        return grid is not None and grid.ndim == 2 and "Z" in (reading.axes or "")
+    return False
+
+
+def _mask_shape(mask: Path, readings: tuple[Reading, ...]) -> tuple[int, ...] | None:
+    for reading in readings:
+        with suppress(ValueError), open_stored(mask, reading) as labels:
+            return labels.shape
+    return None
+
+
+def _axes_by_mask(
+    image: Path, shape: tuple[int, ...] | None, grid_of: GridOf, reading: Reading
+) -> str | None:
+    """The one way to read an array that gives it the ``shape`` of its mask, if there is one."""
     fitting = []
     for axes in ("ZYX", "YXC", "CYX", "TZYX", "ZYXC", "CZYX"):
         with suppress(ValueError):

@@ -100,9 +100,10 @@ def _images_below(
 
 
 def _is_plane(path: str, reading: Reading) -> bool:
-    """What cannot be opened fails later, with its cause."""
-    with suppress(OSError, ValueError), open_samples(path, Reading(series=reading.series)) as samples:
-        return samples.ndim == 2 and "Z" not in (reading.axes or "")
+    """What cannot be opened fails later, with its cause. Axes that do not fit the file may be its folder's."""
+    for axes in dict.fromkeys((reading.axes, None)):
+        with suppress(OSError, ValueError), open_samples(path, Reading(axes, reading.series)) as samples:
+            return samples.ndim == 2
     return False
 
 

@@ -297,3 +297,10 @@ def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch):
     for use in (read_image, lambda path: write_labels(path, LABELS)):
         with pytest.raises(ValueError, match=r"a\.h5: .*gpuseg\[bio\]"):
             use(tmp_path / "a.h5")
+
+
+def test_a_zarr_that_was_copied_without_its_hidden_files_says_so(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=VOLUME, zarr_format=2)
+    (tmp_path / "a.zarr" / ".zarray").unlink()
+    with pytest.raises(ValueError, match="hidden files"):
+        read_image(tmp_path / "a.zarr")

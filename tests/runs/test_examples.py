@@ -1,4 +1,5 @@
 import tracemalloc
+from collections import Counter
 from contextlib import closing
 
 import numpy as np
@@ -8,6 +9,7 @@ import tifffile
 from gpuseg.core.masks import MaskChecker
 from gpuseg.files.grid import Reading
 from gpuseg.runs.examples import Examples
+from gpuseg.runs.inputs import find_inputs
 from tests.mask_files import BLOCKS, geo_file, geojson_file, grey_file, rectangle
 
 VOLUME = np.stack([BLOCKS + 1 + plane % 2 for plane in range(11)])
@@ -130,3 +132,26 @@ def test_a_mask_may_be_a_zarr_inside_its_image(tmp_path):
         zarr.create_array(tmp_path / "a.zarr", name=name, data=values, dimension_names=list("zyx"))
     (image,), (mask,), _ = read(tmp_path / "a.zarr" / "raw", tmp_path / "a.zarr" / "labels" / "cells")
     np.testing.assert_array_equal([image, mask], [VOLUME * 9, VOLUME])
+
+
+def test_the_axes_of_a_folder_of_slices_may_be_named(tmp_path):
+    folders = slices(tmp_path / "i", "z"), slices(tmp_path / "m", "z")
+    (image,), (mask,), _ = read(*folders, Reading("ZYX"), ndim=3)
+    np.testing.assert_array_equal([image, mask], [VOLUME, VOLUME])
+    assert list(find_inputs(folders[:1], "out", Counter(), Reading("ZYX"))) == [(str(folders[0]), 1)]
+
+
+def test_the_files_of_a_folder_may_hold_their_own_masks(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    for name in ("a.h5", "b.h5"):
+        with h5py.File(tmp_path / name, "w") as file:
+            file["raw"] = VOLUME * 9
+            file["label"] = VOLUME
+    images, masks, _ = read(tmp_path, tmp_path, Reading(series="raw"), mask_series="label")
+    np.testing.assert_array_equal([images, masks], [[VOLUME * 9] * 2, [VOLUME] * 2])
+
+
+def test_a_mask_that_fits_one_plane_of_a_stack_points_to_channels(tmp_path):
+    grey_file(tmp_path / "m.png", BLOCKS)
+    with pytest.raises(ValueError, match="pass --axes CYX"):
+        read(stack(tmp_path / "a.tif"), tmp_path / "m.png")
