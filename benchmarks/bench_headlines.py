@@ -117,7 +117,7 @@ def _trained_here(suite: Suite) -> Iterator[Headline]:
     def predict(model: Any, images: list, device: Device) -> None:
         copy.copy(model).set_params(device=device, threads=suite.threads).predict(images[0])
 
-    volume = np.tile(scene.volume, suite.size((16, 16, 8), 1))
+    volume = np.tile(scene.weave, suite.size((16, 16, 8), 1))
     yield Headline(
         "PixelClassifier.predict, volume", partial(predict, scene.volume_model), [volume], "megapixels", 150
     )

@@ -115,17 +115,22 @@ def _(scene: Scene, device: Backend) -> Any:
 
 @check("PixelClassifier.features, volume", close_values(1e-3, 0.999))
 def _(scene: Scene, device: Backend) -> Any:
-    return _each_feature(_on(device, scene.volume_model).features(scene.volume))
+    return _each_feature(_on(device, scene.volume_model).features(scene.weave))
 
 
 @check(
     "PixelClassifier.predict, volume",
     same_values(0.999),
-    lambda scene: scene.volume_classes + 1,
-    same_values(0.97),
+    lambda scene: scene.weave_classes + 1,
+    same_values(0.8),
 )
 def _(scene: Scene, device: Backend) -> Any:
-    return _on(device, scene.volume_model).predict(scene.volume)
+    return _on(device, scene.volume_model).predict(scene.weave)
+
+
+@check("LiveClassifier.update", same_values(0.98), lambda scene: scene.classes + 1, same_values(0.97))
+def _(scene: Scene, device: Backend) -> Any:
+    return gpuseg.LiveClassifier(scene.photo, device=device).update(scribbles(scene.classes))
 
 
 @check("ObjectSegmenter.predict", same_regions(), lambda scene: scene.objects, same_regions(0.95))

@@ -29,9 +29,9 @@ class Scene:
 
         depth = max(side // 8, 16)
         self.volume_objects = _balls((depth, depth, 2 * depth + 1), 16)
-        self.volume_classes = _classes(self.volume_objects)
-        levels = _COLOURS.mean(axis=1)[self.volume_classes]
+        levels = _COLOURS.mean(axis=1)[_classes(self.volume_objects)]
         self.volume = rng.normal(levels, _NOISE).astype(np.uint8)
+        self.weave, self.weave_classes = _weave(self.volume.shape, rng)
         self._models: dict[str, Any] = {}
 
     @cached_property
@@ -59,8 +59,9 @@ class Scene:
 
     @cached_property
     def volume_model(self) -> Any:
+        """A classifier of ``weave``. One of the balls would find that it does as well without features in 3-D."""
         classifier = gpuseg.PixelClassifier(ignore=0, ndim=3, device="cpu")
-        return classifier.fit(self.volume, scribbles(self.volume_classes))
+        return classifier.fit(self.weave, scribbles(self.weave_classes))
 
     @cached_property
     def segmenter(self) -> Any:
@@ -79,6 +80,14 @@ def _balls(shape: tuple[int, ...], pitch: int) -> np.ndarray:
     is_whole = (np.array(shape) // pitch > cells.T).all(axis=-1).T
     is_inside = np.square(places - pitch / 2).sum(axis=0) < (0.36 * pitch) ** 2
     return ndimage.label(is_whole & is_inside)[0]
+
+
+def _weave(shape: tuple[int, ...], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Noise whose three classes look alike within a plane, but keep their values for 8, 3 and 1 planes."""
+    classes = 3 * np.indices(shape)[2] // shape[2]
+    noise = rng.integers(0, 256, shape, np.uint8)
+    planes = np.arange(shape[0])
+    return np.choose(classes, [noise[planes // run] for run in (8, 3, 1)]), classes
 
 
 def _classes(objects: np.ndarray) -> np.ndarray:
