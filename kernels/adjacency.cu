@@ -137,7 +137,7 @@ extern "C" __global__ void offer(const i64* __restrict__ sizes, const float* __r
     const float extent = is_volume ? sqrtf((float)lengths[i]) : (float)lengths[i];
     const float squared = colour + rougher * rougher, unlike = squared / sqrtf(1.f + squared * softening);
     const float boost = sqrtf(sqrtf(fminf(weight, heavy)));
-    const float cost = weight * boost * (unlike + evenness / sqrtf(1.f + weight * fading)) / sqrtf(extent);
+    const float cost = weight * boost * (unlike + evenness / (1.f + weight * fading)) / sqrtf(extent);
     const u64 key = (u64)((__float_as_uint(cost) & 0xFFFFFF00u) | hash(a, b)) << 32;
     if (sizes[a] < below) atomicMin(&best[a], key | b);
     if (sizes[b] < below) atomicMin(&best[b], key | a);

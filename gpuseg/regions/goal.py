@@ -15,7 +15,7 @@ TILE_PIXELS = {2: 1536**2, 3: 128**3}
 LARGEST_IN_TILES = 4096
 """Larger regions would need too wide a halo, and are joined from smaller ones."""
 
-_HALO_WIDTHS = {2: 3.5, 3: 1.5}  # In widths of a region.
+_HALO_WIDTHS = {2: 3.5, 3: 2}  # In widths of a region.
 _LEAST_HALO = 4
 
 

@@ -25,7 +25,7 @@ from gpuseg.regions.goal import Goal
 ANY_SIZE = 2**62
 
 _HEAVY = 4096
-_FADING = 1 / 1000
+_FADING = 1 / 3000
 _NOISE = 2.5  # Alike regions differ by up to this many times what their pixels do from the nearer neighbour.
 _FLOOR = SPREAD / 20
 _PATIENCE = 8

@@ -110,7 +110,8 @@ def _place_remnants(
     """Give an id to each remnant that touches the core, and return the number of new ones.
 
     ``boxes`` are the core, the box on whose faces earlier windows end, and then those that hold claims. Regions
-    whose ``sizes`` are 0 are passed over.
+    whose ``sizes`` are 0 are passed over. A claim that a window cut off takes even a remnant that is nearly whole,
+    or else that straight cut would show.
     """
     n_new = 0
     for box in boxes[2:]:
@@ -125,7 +126,7 @@ def _place_remnants(
                     size, in_core, neighbour, is_cut_off = _flood(regions, boxes[0], boxes[1], ids, queue)
                     if not in_core:
                         continue
-                    if size >= min_size and 8 * size > (7 if is_cut_off else 4) * sizes[region]:
+                    if size >= min_size and 16 * size > (15 if is_cut_off else 8) * sizes[region]:
                         origins[n_new] = region
                         n_new += 1
                         neighbour = n_ids + n_new
@@ -141,7 +142,7 @@ def _flood(
     """List in ``queue`` the remnant of its first pixel, and mark it as seen.
 
     Returns its size, whether it touches the core, the claim that most of its lost faces border on (or any, if
-    there is no majority), and whether most of them lie where a window ended and not at a boundary.
+    there is no majority), and whether over a quarter of them lie where a window ended and not at a boundary.
     """
     region = regions[queue[0, 0], queue[0, 1], queue[0, 2]]
     ids[queue[0, 0], queue[0, 1], queue[0, 2]] = _SEEN
@@ -166,7 +167,7 @@ def _flood(
             elif ids[z, y, x] > 0:
                 neighbour = neighbour if lead else ids[z, y, x]
                 lead += 1 if ids[z, y, x] == neighbour else -1
-                straight += 1 if pixel[side >> 1] + (side & 1) == unseen[side >> 1, side & 1] else -1
+                straight += 3 if pixel[side >> 1] + (side & 1) == unseen[side >> 1, side & 1] else -1
     return size, in_core, neighbour, straight > 0
 
 

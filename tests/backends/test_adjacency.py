@@ -96,7 +96,7 @@ def test_regions_choose_their_cheapest_neighbours(backend, seed, is_volume, belo
             sizes[a] + sizes[b] <= 150
             and squares[:2].sum() ** 0.5 <= 10.3 + noise * means[[a, b], 2].mean() ** 2
         ):
-            terms = squares.sum() / (1 + 0.01 * squares.sum()) ** 0.5 + 30 / (1 + 0.02 * w) ** 0.5
+            terms = squares.sum() / (1 + 0.01 * squares.sum()) ** 0.5 + 30 / (1 + 0.02 * w)
             costs[a, b] = costs[b, a] = (
                 w * min(w, 20) ** 0.25 * terms / length ** (0.25 if is_volume else 0.5)
             )

@@ -242,3 +242,10 @@ def test_an_image_with_no_data_has_no_regions(backend, tile_side, side):
     result = find(backend, np.full((40, 40, 2), np.nan), size=10)
     assert result.n_regions == 0
     assert not result.labels.any() and not result.boundaries().any()
+
+
+def test_many_small_objects_outlast_the_halves_of_a_large_background(cpu, tile_side):
+    tile_side(150)
+    cells = discs((690, 690), 23, 4.2)
+    image = cells + np.random.default_rng(0).normal(0, 0.05, cells.shape)
+    np.testing.assert_array_equal(find(cpu, image[..., None], n_regions=901).labels > 1, cells)

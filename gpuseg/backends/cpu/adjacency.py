@@ -282,7 +282,7 @@ def _price(
             extent = np.sqrt(work[2, j]) if is_volume else work[2, j]
             unlike = block[j] / np.sqrt(_F(1) + block[j] * softening)
             boost = np.sqrt(np.sqrt(min(weight, heavy)))
-            cost = weight * boost * (unlike + evenness / np.sqrt(_F(1) + weight * fading)) / np.sqrt(extent)
+            cost = weight * boost * (unlike + evenness / (_F(1) + weight * fading)) / np.sqrt(extent)
             block[j] = cost if block[j] >= 0 else _F(np.inf)
 
 

@@ -33,7 +33,7 @@ class RegionGraph(NamedTuple):
 class Rules(NamedTuple):
     """What a join costs, and who may ask for one. In float32, with ``w = m n / (m + n)`` of the sizes::
 
-        cost = w * min(w, heavy)^(1/4) * (d / sqrt(1 + d * softening) + evenness / sqrt(1 + w * fading)) / sqrt(extent)
+        cost = w * min(w, heavy)^(1/4) * (d / sqrt(1 + d * softening) + evenness / (1 + w * fading)) / sqrt(extent)
 
     ``d`` is the squared distance between the mean features.
     ``extent`` is the border's length, or its root in a volume.
