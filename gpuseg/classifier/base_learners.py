@@ -23,6 +23,7 @@ R = TypeVar("R")
 
 _HELD_OUT_SAMPLES = 60_000
 _HELD_OUT_SCORES = 2_000_000
+_MOST_SCORES = 5_000_000  # Samples times classes, which is what a round of boosting costs.
 _COARSER = 0.7  # Each halving of a feature's resolution discounts its splits, which keeps borders sharp.
 _BIN_SAMPLES = 20_000  # LightGBM sorts this many samples to choose its bins.
 _PLAIN = {"rounds": 4, "num_leaves": 3, "learning_rate": 0.5, "max_bin": 31, "num_threads": 1}
@@ -148,7 +149,7 @@ class BaseLearners:
         return device.share(lambda _, item: function(item), items)
 
     def _table(self, part: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chosen = self.samples.take(rows)
+        chosen = self.samples.take(rows[: _MOST_SCORES // self.n_classes])
         add_drift(chosen, self._optics, np.random.default_rng([self.seed, part]))
         return chosen.features, chosen.labels
 

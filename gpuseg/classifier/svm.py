@@ -15,6 +15,7 @@ from gpuseg.backends.primitives.svm import RbfMachine
 from gpuseg.classifier.placement import CPU
 
 _SUPPORTED_CLASSES = 16  # With more, nearly every sample supports some class.
+_HINGED_CLASSES = 32  # More share one least-squares system, as a search for each would cost too much.
 _REFIT_SAMPLES = 50_000
 _COLD_SAMPLES = 2000
 _NEWTON_STEPS = 6
@@ -133,6 +134,10 @@ def _refit(
         check()
         return _newton(design, np.where(labels == label, 1.0, -1.0), penalty)
 
+    if n_classes > _HINGED_CLASSES:
+        targets = np.where(labels[:, None] == np.arange(n_classes), np.float32(1), np.float32(-1))
+        system = _moments(design, targets[:, 0], np.ones(len(labels), bool))[:-1] + penalty
+        return np.linalg.solve(system, design.T @ targets)
     if n_classes == 2:
         return against_the_rest(0)[:, None] * (1, -1)
     return np.stack([against_the_rest(label) for label in range(n_classes)], axis=1)

@@ -101,6 +101,14 @@ def test_the_svm_takes_a_class_that_is_too_rare_to_be_among_the_first_samples():
     np.testing.assert_array_equal(decide(machine, features).argmax(axis=1), labels)
 
 
+def test_the_svm_takes_many_classes():
+    labels = np.arange(4000) % 49
+    features = np.stack(np.divmod(labels, 7), axis=1) + np.random.default_rng(0).normal(0, 0.1, (4000, 2))
+    settings = {"gamma": 8.0, "C": 3.0, "vectors": 98, "samples": 400}
+    machine = svm.fit_svm(features.astype(np.float32), labels, 49, np.ones(2), settings, "cpu")
+    assert (decide(machine, features).argmax(axis=1) == labels).mean() > 0.99
+
+
 def test_importing_cuml_leaves_cupy_its_allocator(monkeypatch):
     allocators = ["pool"]
     cuda = SimpleNamespace(get_allocator=lambda: allocators[-1], set_allocator=allocators.append)
