@@ -90,7 +90,7 @@ def run(options: argparse.Namespace) -> int:
         _announce(examples.pairs, options.ndim, backend)
         reassurance = reassure()
         try:
-            model, report = (_fit_objects if options.objects else _fit_classes)(examples, options, backend)
+            model, report = _fit(examples, options, backend)
         except ValueError as error:
             raise ValueError(_with_file_names(str(error), examples.pairs)) from error
         finally:
@@ -102,50 +102,38 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _fit_classes(examples: "Examples", options: argparse.Namespace, backend: "Backend") -> tuple[Any, str]:
+def _fit(examples: "Examples", options: argparse.Namespace, backend: "Backend") -> tuple[Any, str]:
+    """The model, and its report."""
+    settings = {
+        "ndim": options.ndim,
+        "normalize": options.normalize,
+        "random_state": options.seed,
+        "device": backend,
+    }
+    facts = {
+        "empty": options.empty,
+        "spacing": options.spacing,
+        "unit": examples.unit,
+        "bands": examples.bands,
+    }
+    if options.objects:
+        from gpuseg import ObjectSegmenter
+        from gpuseg.objects.report import format_report as format_objects
+
+        segmenter = ObjectSegmenter(**settings).fit(examples.images, examples.masks, **facts)
+        return segmenter, format_objects(segmenter.report_)
     from gpuseg import PixelClassifier
     from gpuseg.classifier.report import format_report
 
-    model = PixelClassifier(
-        ignore=examples.ignore,
-        ndim=options.ndim,
-        normalize=options.normalize,
-        preset=options.preset,
-        tune=options.tune,
-        random_state=options.seed,
-        device=backend,
-    )
     legend = examples.legend
-    model.fit(
-        examples.images,
-        examples.masks,
-        empty=options.empty,
-        spacing=options.spacing,
-        unit=examples.unit,
-        bands=examples.bands,
-        colours=legend.colours,
-        class_names=legend.names,
-        palette=legend.palette,
-        codes=legend.codes,
-    )
-    return model, format_report(model.report_)
-
-
-def _fit_objects(examples: "Examples", options: argparse.Namespace, backend: "Backend") -> tuple[Any, str]:
-    from gpuseg import ObjectSegmenter
-    from gpuseg.objects.report import format_report
-
-    model = ObjectSegmenter(
-        ndim=options.ndim, normalize=options.normalize, random_state=options.seed, device=backend
-    )
-    model.fit(
-        examples.images,
-        examples.masks,
-        empty=options.empty,
-        spacing=options.spacing,
-        unit=examples.unit,
-        bands=examples.bands,
-    )
+    facts |= {
+        "colours": legend.colours,
+        "class_names": legend.names,
+        "palette": legend.palette,
+        "codes": legend.codes,
+    }
+    model = PixelClassifier(ignore=examples.ignore, preset=options.preset, tune=options.tune, **settings)
+    model.fit(examples.images, examples.masks, **facts)
     return model, format_report(model.report_)
 
 

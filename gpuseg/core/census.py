@@ -14,7 +14,7 @@ from gpuseg.core.source import Source
 WHITE = 0xFFFFFF
 _BLOCK_PIXELS = 1 << 20
 _BLOCK_SIDE = 1 << 14
-_CHUNK_PIXELS = 1 << 25  # Larger chunks are read in parts.
+_CHUNK_BLOCKS = 32  # A chunk that would fill more blocks is read in parts.
 _FAINT_STEP = 9
 
 
@@ -102,20 +102,23 @@ def tally(values: np.ndarray) -> dict[Any, int]:
     """How often each value occurs. Masks have long runs, so only the start of each is sorted."""
     flat = values.ravel()
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]])[: len(flat)])
-    found, which = np.unique(flat[starts], return_inverse=True)
-    counts = np.bincount(which, np.diff(starts, append=len(flat))).astype(np.int64)
+    heads = flat[starts]
+    lengths = np.diff(starts, append=len(flat))
+    found = np.unique(heads)
+    counts = np.bincount(np.searchsorted(found, heads), lengths).astype(np.int64)
     return dict(zip(found.tolist(), counts.tolist(), strict=True))
 
 
-def block_boxes(mask: Source) -> Iterator[Box]:
-    """Boxes of bounded size that cover a mask, and that cut through its chunks only if those are huge."""
-    if mask.chunks is None or math.prod(mask.chunks) > _CHUNK_PIXELS:
-        return mask.bounds.split(_BLOCK_PIXELS, _BLOCK_SIDE)
-    shape = list(mask.chunks)
-    for axis in reversed(range(mask.ndim)):
-        room = max(_BLOCK_PIXELS // math.prod(shape), 1)
-        shape[axis] *= min(room, math.ceil(mask.shape[axis] / shape[axis]))
-    return mask.bounds.grid(shape)
+def block_boxes(source: Source, size: int | None = None) -> Iterator[Box]:
+    """Boxes of about ``size`` pixels that cover a source, and that cut through its chunks only if those are huge."""
+    size = size or _BLOCK_PIXELS
+    if source.chunks is None or math.prod(source.chunks) > _CHUNK_BLOCKS * size:
+        return source.bounds.split(size, _BLOCK_SIDE)
+    shape = list(source.chunks)
+    for axis in reversed(range(source.ndim)):
+        room = max(size // math.prod(shape), 1)
+        shape[axis] *= min(room, math.ceil(source.shape[axis] / shape[axis]))
+    return source.bounds.grid(shape)
 
 
 def _shades(values: np.ndarray, colours: bool) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuseg.backends import resolve
 from gpuseg.core.box import Box
+from gpuseg.core.census import block_boxes
 from gpuseg.core.source import Source
 from gpuseg.files.errors import PathLike, Refusal, blaming
 from gpuseg.files.formats import open_samples
@@ -189,7 +190,7 @@ class OpenImage(Source):
         if self._kept is not None:
             return iter([self._kept])
         size = _SURVEY_BYTES // (self._samples.n_channels * self._samples.dtype.itemsize)
-        return map(self._samples.read, self.bounds.split(max(size, 1), self.shape))
+        return map(self._samples.read, block_boxes(self._samples, max(size, 1)))
 
     def _settle_alpha(self, count: int, bands: tuple[int, ...] | None, needed: int | None) -> str | None:
         """What kind of alpha the last of ``count`` channels is, if it is no measured band."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuseg.backends.threads import thread_map
 from gpuseg.core.box import Box
-from gpuseg.core.census import WHITE, Census, block_boxes, sole_value
+from gpuseg.core.census import WHITE, Census, block_boxes, sole_value, tally
 from gpuseg.core.masks import UNLABELLED, MaskChecker, refuse_blends
 from gpuseg.files.label_source import Decoded, LabelSource, from_planes, look_up
 from gpuseg.files.legend import distinct
@@ -179,6 +179,9 @@ def _take_census(stored: LabelSource, mask: Mask) -> _Survey:
         if has_indices:
             indices.update(distinct(block).tolist())
             block = look_up(block, stored.coding.palette)
-        census.add(block)
+        if stored.coding.alternatives:  # Regions, whose shapes say nothing about what they mean.
+            census.pixels.update(tally(block))
+        else:
+            census.add(block)
     values = sorted(value for value in (indices if has_indices else census.pixels) if value >= 0)
     return _Survey(Contents(mask.path, stored.coding, values), census)

@@ -11,8 +11,10 @@ import numpy as np
 from gpuseg.consensus.api import fuse
 from gpuseg.files.finding import EXTRAS, LABEL_SUFFIXES, find_files, is_zarr
 from gpuseg.files.grid import Grid, Reading
-from gpuseg.files.labels import load_labels, open_stored
+from gpuseg.files.label_source import LabelSource, from_array
+from gpuseg.files.labels import LabelFile, load_labels, open_stored
 from gpuseg.files.legend import Legend, distinct
+from gpuseg.files.placing import on_grid
 from gpuseg.files.stamps import read_kind
 from gpuseg.runs.inputs import expand_patterns
 
@@ -36,6 +38,7 @@ class Members:
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         files = [load_labels(path, reading) for path in paths]
+        files = [_in_order_of(files[0].grid, file) for file in files]
         self._codings = [_coding_of(path, reading) for path in paths]
         are_stacks = len(files) > 1 and all(file.values.ndim > 2 and not file.alternatives for file in files)
         n_axes = files[0].values.ndim if are_stacks else 2
@@ -82,6 +85,18 @@ class Members:
 def _coding_of(path: Path, reading: Reading) -> Any:
     with open_stored(path, reading) as labels:
         return labels.coding
+
+
+def _in_order_of(grid: Grid, file: LabelFile) -> LabelFile:
+    """A scan's labels with their voxels in the order of ``grid``, where the affines say that it differs."""
+    if not (grid.affine and file.grid.affine):
+        return file
+
+    def turned(array: np.ndarray) -> np.ndarray:
+        placed = on_grid(LabelSource(file.grid, from_array(array)), grid)
+        return array if placed is None else placed.decode(placed.bounds)[0]
+
+    return replace(file, values=turned(file.values), valid=None if file.valid is None else turned(file.valid))
 
 
 def _check_place(path: Path, grid: Grid, first_path: Path, first: Grid) -> None:

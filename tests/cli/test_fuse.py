@@ -6,9 +6,11 @@ from PIL import Image
 
 import gpuseg
 from gpuseg.cli import main
+from gpuseg.files.grid import Reading
 from gpuseg.files.legend import Legend
 from gpuseg.files.stamps import read_note
 from gpuseg.files.writers import write_labels, write_picture
+from gpuseg.runs.fusing import Members
 from tests.mask_files import palette_file
 
 TRUTH = np.repeat([[1, 2, 3]], 10, axis=1).repeat(20, axis=0)
@@ -94,3 +96,14 @@ def test_class_outputs_keep_their_values_names_and_colours():
     assert read_note("f.png")["names"] == read_note("classes/a.png")["names"]
     np.testing.assert_array_equal(gpuseg.read_labels("f.png"), classes)
     np.testing.assert_array_equal(*(Image.open(name).convert("RGB") for name in ("f.png", "classes/a.png")))
+
+
+def test_scans_that_store_their_voxels_in_another_order_are_fused_in_place(tmp_path):
+    nibabel = pytest.importorskip("nibabel")
+    classes = (np.indices((8, 10, 6))[0] > 1).astype(np.uint8) + 1
+    scan = nibabel.Nifti1Image(classes, np.diag([2.0, 1, 1, 1]))
+    turned = scan.as_reoriented([[1, -1], [0, 1], [2, 1]])
+    paths = [tmp_path / f"{name}.nii" for name in "abc"]
+    for image, path in zip((scan, turned, turned), paths, strict=True):
+        nibabel.save(image, path)
+    np.testing.assert_array_equal(Members(paths, Reading()).maps, [classes.T] * 3)
