@@ -24,6 +24,7 @@ from gpuseg.regions.goal import Goal
 
 ANY_SIZE = 2**62
 
+# ``Rules`` says what each of these does to the cost of a join.
 _HEAVY = 4096
 _FADING = 1 / 3000
 _NOISE = 2.5  # Alike regions differ by up to this many times what their pixels do from the nearer neighbour.
