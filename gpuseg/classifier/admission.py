@@ -39,6 +39,8 @@ def admit(backend: Backend, model: Model, source: Source, name: str, on_shift: s
         return conversion
     pixels = spread_pixels(pieces, CLOSE[0])
     if len(pixels) < FEWEST_PIXELS:
+        if other_units and len(pixels):
+            raise ScaleError(f"{other_units}; it shows too little to be matched")
         return conversion
     bins = Bins.of(pixels, CLOSE[1])
     shift = profile.find_shift(bins, source.bounds.size) if profile else None

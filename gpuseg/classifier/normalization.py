@@ -18,7 +18,7 @@ _DEVIATIONS = 6  # So many standard deviations fill the range from 0 to 1.
 _MOST_IMAGES = 12
 _MOST_BYTES = 512 << 20
 _UNLIKE = 1.5  # Images whose scales differ by less are never scaled by themselves.
-_FAR_APART = 8
+_FAR_APART = 2
 _WORTHWHILE = 0.05  # In accuracy.
 _BINS = 24
 
@@ -46,7 +46,6 @@ class _Evidence(NamedTuple):
     fixed: np.ndarray
     own: np.ndarray
     values: np.ndarray
-    scale: Conversion
 
 
 def choose_normalization(
@@ -100,7 +99,7 @@ def _gather(backend: Backend, examples: list[Example], ignore: tuple[int, ...] |
             for conversion in conversions:
                 pixels, neighbours = (conversion.apply(host, part)[:, channels] for part in labelled[:2])
                 tables.append(np.hstack([pixels, abs(neighbours.astype(np.float64) - pixels)]))
-            evidence.append(_Evidence(tables[0], tables[1], labelled.values, conversions[1]))
+            evidence.append(_Evidence(tables[0], tables[1], labelled.values))
     return evidence
 
 
@@ -118,9 +117,18 @@ def _disparity(scales: list[Conversion]) -> float:
 def _own_is_better(evidence: list[_Evidence]) -> bool:
     if len(evidence) < 2:
         return False
-    fixed, own, values, scales = zip(*evidence, strict=True)
+    fixed, own, values = zip(*evidence, strict=True)
     gain = _held_out_accuracy(own, values) - _held_out_accuracy(fixed, values)
-    return gain > (0 if _disparity(list(scales)) > _FAR_APART else _WORTHWHILE)
+    return gain > (0 if _least_ratio(evidence) > _FAR_APART else _WORTHWHILE)
+
+
+def _least_ratio(evidence: list[_Evidence]) -> float:
+    """Of a class's brightest to its darkest image. Another gain moves every class, and other content does not."""
+    levels: dict[int, list[float]] = {}
+    for each in evidence:
+        for value in np.unique(each.values).tolist():
+            levels.setdefault(value, []).append(abs(each.fixed[each.values == value]).mean())
+    return min((max(own) / (min(own) or 1) for own in levels.values() if len(own) > 1), default=1)
 
 
 def _held_out_accuracy(tables: tuple[np.ndarray, ...], values: tuple[np.ndarray, ...]) -> float:

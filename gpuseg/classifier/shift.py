@@ -181,9 +181,8 @@ class Profile(NamedTuple):
 
         if n_channels in (2, 3, 4):
             orders = list(itertools.permutations(range(n_channels)))[1:]
-            yield min(
-                (Shift(self.histograms.misfit(bins.reordered(o)), one, 0, o) for o in orders), key=_misfit
-            )
+            misfits = [self.histograms.misfit(bins.reordered(order)) for order in orders]
+            yield Shift(min(misfits), one, order=orders[np.argmin(misfits)])
 
         def through(ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """The lines that take the image's low and high percentile to ``ends``."""
@@ -208,12 +207,8 @@ class Profile(NamedTuple):
 
 def simplest(shifts: list[Shift]) -> Shift:
     """The first that leaves about as little as any."""
-    least = max(min(map(_misfit, shifts)), 0)
+    least = max(min(shift.misfit for shift in shifts), 0)
     return next(shift for shift in shifts if shift.misfit <= 1.5 * least + 0.004)
-
-
-def _misfit(shift: Shift) -> float:
-    return shift.misfit
 
 
 def _minimise(

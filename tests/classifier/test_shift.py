@@ -49,6 +49,8 @@ def test_a_shift_is_refused_matched_or_accepted(grey, gain, offset):
 def test_matching_takes_values_in_other_units(grey, backend):
     with pytest.raises(ValueError, match="on_shift"):
         grey.predict(IMAGE / 4095)
+    with pytest.raises(ValueError, match="too little to be matched"):
+        grey.predict(IMAGE[:5, :5] / 4095, on_shift="match")
     on_device = PixelClassifier.from_model(grey.to_model(), device=backend)
     assert (on_device.predict(IMAGE[:40] / 4095, on_shift="match") == TRUTH[:40]).mean() > 0.97
 
