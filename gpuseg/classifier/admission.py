@@ -21,7 +21,8 @@ _OTHERWISE = (
 def admit(backend: Backend, model: Model, source: Source, name: str, on_shift: str = "refuse") -> Conversion:
     """Raises ValueError if the model would get ``source`` wrong. Only its excerpts are read to judge its values."""
     if model.normalize == "image":
-        return own_scale(source, find_channels(backend, model.form, source, name))
+        channels = find_channels(backend, model.form, source, name)
+        return own_scale(source, channels, model.settings.get("least_contrast", 0.0)).conversion
     other_units = None
     try:
         conversion = find_conversion(backend, model.form, source, name)

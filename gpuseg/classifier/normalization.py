@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from gpuseg.classifier.inputs import Example
 from gpuseg.core.source import ArraySource, Source
 
 _PIXELS = 1 << 15
+_ROWS = 128
+_FAINT = 1.5
 _DEVIATIONS = 6  # So many standard deviations fill the range from 0 to 1.
 _MOST_IMAGES = 12
 _MOST_BYTES = 512 << 20
@@ -23,21 +26,45 @@ _WORTHWHILE = 0.05  # In accuracy.
 _BINS = 24
 
 
-def own_scale(source: Source, conversion: Conversion) -> Conversion:
+class OwnScale(NamedTuple):
+    conversion: Conversion
+    contrast: float
+    """The standard deviation of the values over the mean step from one pixel to the next."""
+
+
+def own_scale(source: Source, conversion: Conversion, least_contrast: float = 0.0) -> OwnScale:
     """``conversion``, and then each channel brought to a mean of 1/2 and a standard deviation of 1/6.
 
-    Padding and the outer percent of the values have no say.
+    Padding and the outer percent of the values have no say. An image with far less than the ``least_contrast``
+    of training is stretched less, or the noise of an empty field would come to look like things.
     """
-    pixels = conversion.apply(resolve("cpu", 1), spread_pixels(excerpts_of(source), _PIXELS))
+    host = resolve("cpu", 1)
+    pieces = excerpts_of(source)
+    pixels = conversion.apply(host, spread_pixels(pieces, _PIXELS)).astype(np.float64)
     if not len(pixels):
-        return conversion._replace(gain=(0.0,), offset=(0.5,))
+        return OwnScale(conversion._replace(gain=(0.0,), offset=(0.5,)), math.inf)
     padding = is_padding(pixels)
-    pixels = pixels[~padding].astype(np.float64) if 0.05 < padding.mean() < 1 else pixels.astype(np.float64)
+    pixels = pixels[~padding] if 0.05 < padding.mean() < 1 else pixels
     pixels = pixels.clip(*np.percentile(pixels, (0.5, 99.5), axis=0))
-    spans = _DEVIATIONS * pixels.std(axis=0)
+    deviations = pixels.std(axis=0)
+
+    rows = [piece.reshape(-1, *piece.shape[-2:]) for piece in pieces]
+    some = np.concatenate(
+        [own[:: len(own) * len(rows) // _ROWS + 1] for own in rows if own.shape[1:] == rows[0].shape[1:]]
+    )
+    with np.errstate(invalid="ignore"):
+        steps = abs(np.diff(conversion.apply(host, some).astype(np.float64), axis=1))
+    steps = steps[np.isfinite(steps) & (steps > 0)]
+    contrast = float(deviations.mean() / steps.mean()) if len(steps) and deviations.any() else math.inf
+
+    spans = (
+        _DEVIATIONS * deviations * (least_contrast / contrast if _FAINT * contrast < least_contrast else 1)
+    )
     spans[spans == 0] = spans.max() or abs(pixels).max() or 1
     offset = 0.5 - pixels.mean(axis=0) / spans
-    return conversion._replace(gain=tuple((1 / spans).tolist()), offset=tuple(offset.tolist()))
+    return OwnScale(
+        conversion._replace(gain=tuple((1 / spans).tolist()), offset=tuple(offset.tolist())), contrast
+    )
 
 
 class _Evidence(NamedTuple):
@@ -86,7 +113,10 @@ def _gather(backend: Backend, examples: list[Example], ignore: tuple[int, ...] |
             with contextlib.suppress(ScaleError):
                 conversion = extend_form(backend, form, example.image, name)[1]
         fixed.append(conversion)
-    own = [own_scale(example.image, conversion) for example, conversion in zip(examples, fixed, strict=True)]
+    own = [
+        own_scale(example.image, conversion).conversion
+        for example, conversion in zip(examples, fixed, strict=True)
+    ]
     if _disparity(own) < _UNLIKE:
         return []
 

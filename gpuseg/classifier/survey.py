@@ -1,5 +1,6 @@
 """One pass over the training examples: their form, their scaling, and samples with features."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -51,6 +52,8 @@ class Survey(NamedTuple):
     crops: list[Crop]
     profile: Profile | None
     """None where each image is scaled by itself."""
+    least_contrast: float
+    """Of the images that are scaled by themselves."""
     canvas: int | None
     """The class that may be no more than what scribbles were drawn on."""
     in_empty_plane: np.ndarray
@@ -82,6 +85,7 @@ def survey(
     profiler = Profiler()
     thumbnails: list[Thumbnail] = []
     drawn_by_stack: dict[int, DrawnPlanes] = {}
+    least_contrast = math.inf
     own_scales = normalize == "image"
     crops = Crops()
     form = extractor = spacing = unit = None
@@ -91,7 +95,8 @@ def survey(
             backend, form, example.image, f"images{example.subscript}", own_scales
         )
         if own_scales:
-            conversion = own_scale(example.image, conversion)
+            conversion, contrast = own_scale(example.image, conversion)
+            least_contrast = min(least_contrast, contrast)
         n_before = reservoir.counts.total()
         if extractor is None:
             spacing = example.spacing
@@ -146,6 +151,7 @@ def survey(
         unit=unit if spacing else None,
         crops=crops.kept,
         profile=profiler.finish(),
+        least_contrast=least_contrast,
         canvas=checker.canvas if checker.canvas in classes else None,
         in_empty_plane=in_empty_planes(samples.places, drawn_by_stack),
         has_lonely_planes=all(drawn.are_lonely for drawn in drawn_by_stack.values()),

@@ -73,6 +73,7 @@ def train(backend: Backend, examples: Iterator[Example], options: Options, strea
         unit=found.unit,
         blur=blur,
         normalize=normalize,
+        settings={"least_contrast": found.least_contrast} if np.isfinite(found.least_contrast) else {},
         histograms=found.profile.to_arrays() if found.profile else {},
     )
 

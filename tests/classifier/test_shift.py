@@ -130,6 +130,15 @@ def test_scales_of_their_own_are_chosen_only_where_images_need_them(quick, grey,
     assert (model.predict(np.full((9, 9), np.nan)) == -1).all()
 
 
+def test_the_noise_of_an_empty_field_is_not_stretched_into_things(quick):
+    random = np.random.default_rng(0)
+    masks = [ndimage.gaussian_filter(random.normal(size=(64, 64)), 4) > 0.06 for _ in range(2)]
+    model = fit(
+        [10 + 80 * mask + random.normal(0, 2, mask.shape) for mask in masks], masks, normalize="image"
+    )
+    assert model.predict(random.normal(500, 40, (64, 64)) + np.linspace(0, 100, 64)).mean() < 0.002
+
+
 def test_images_that_differ_in_what_they_show_keep_one_scale(quick):
     random = np.random.default_rng(0)
     masks = [np.full((40, 40), label) for label in (0, 1, 0, 1)] + [TRUTH[:40, :40] % 2]
