@@ -73,11 +73,12 @@ class Extractor(NamedTuple):
             pass
 
     def tile_shape(
-        self, backend: Backend, source: Source, kept_bytes: int = 0, reach: int = 0
+        self, backend: Backend, source: Source, reach: int = 0, kept_bytes: int = 0, result_bytes: int = 0
     ) -> tuple[int, int, int]:
         """The largest tile that is worth having.
 
-        The caller keeps ``kept_bytes`` for each pixel of a slab, and its halo has ``reach`` planes on either side.
+        Its halo has ``reach`` planes on either side. The caller keeps ``kept_bytes`` for each pixel of a slab, and
+        ``result_bytes`` for each of the tile.
         """
         grain = backend.grain
         budget = backend.free_bytes() // 2
@@ -85,14 +86,18 @@ class Extractor(NamedTuple):
         side = min(max(side, _SHORTEST_TILE_SIDE), grain.tile_side)
         if grain.has_own_memory and not backend.results_on_gpu and backend.count_streams() > 1:
             side = min(side, grain.tile_side // 2)  # The copies of one tile overlap the kernels of another.
-        area = math.prod(min(length, side) for length in source.shape[-2:])
+        sides = [side, side]
+        if self.features.density:
+            pixel_bytes = self._slab_bytes + kept_bytes + _SHALLOWEST_SECTION * _SECTION_BYTES
+            sides = _fitting_sides(source.shape[-2:], side, self.features.halo, budget // pixel_bytes)
+        area = math.prod(map(min, source.shape[-2:], sides))
         depth = _slab_depth(backend, area)
-        # The planes whose pixels and labels fit. A chunk is decoded once, not once for each of its planes.
-        room = budget // (area * (source.n_channels * source.dtype.itemsize + 4))
+        # The planes whose pixels and results fit. A chunk is decoded once, not once for each of its planes.
+        room = budget // (area * (source.n_channels * source.dtype.itemsize + result_bytes))
         chunk = source.chunks[-3] if source.chunks and source.ndim > 2 else 1
         wanted = _DEPTH_PER_REACH * reach + (_LARGEST_SECTION // 8 // area if reach else 0)
         depth = max(depth, reach, min(math.ceil(max(wanted, 1) / chunk) * chunk, room))
-        return depth, side, side
+        return depth, sides[0], sides[1]
 
     def load(self, backend: Backend, core: Box, n_tiles: float = math.inf) -> float:
         """The share of the device that each of ``n_tiles`` tiles like ``core`` should get."""
@@ -245,6 +250,19 @@ def features_of(backend: Backend, extractor: Extractor, planes: Planes, box: Box
         fill = functools.partial(fill_tile, stack, part, features[index])
         extractor.run(backend, fill, tiles_of(stack.grid_over(part), shape), extractor.halo(stack))
     return backend.deliver(features) if backend.results_on_gpu else features
+
+
+def _fitting_sides(plane: Sequence[int], side: int, halo: int, n_pixels: int) -> list[int]:
+    """The sides of a tile, halved from ``side`` in turn until it has at most ``n_pixels`` with its halo."""
+    sides = [side, side]
+
+    def window(length: int, own: int) -> int:
+        n_neighbours = min(math.ceil(length / own) - 1, 2)
+        return min(own + n_neighbours * halo, length)
+
+    while math.prod(map(window, plane, sides)) > n_pixels and max(sides) >= 2 * _SHORTEST_TILE_SIDE:
+        sides[sides.index(max(sides))] //= 2
+    return sides
 
 
 def _slab_depth(backend: Backend, area: int) -> int:

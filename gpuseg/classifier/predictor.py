@@ -49,6 +49,8 @@ class Predictor(NamedTuple):
     """The size of the pixels of every input; by default its own, or else that of the training images."""
     tile: int | None = None
     """The longest side of a tile; by default, what fits the memory."""
+    compact: bool = False
+    """Give labels in the narrowest signed type that holds them, not as int32, so that deeper tiles fit."""
 
     def tile_shape(self, source: Source) -> tuple[int, ...]:
         """The shape of the boxes that are quickest to ask for."""
@@ -71,7 +73,7 @@ class Predictor(NamedTuple):
     def whole(self, source: Source, out: Any = None) -> Array:
         """The request's one output: in ``out``, or else in a new array, which is lazy if the source is Dask's."""
         if out is not None:
-            self._write(source, out)
+            self._replace(compact=True)._write(source, out)
             return out
         if isinstance(source, DaskSource):
             return self._lazily(source)
@@ -232,15 +234,19 @@ class Predictor(NamedTuple):
         border = self.request.border(planes)[0]
         kept_bytes = 4 * len(model.classes) * (2 + 2 * border)
         reach = model.extractor.reach(planes) + border
-        return model.extractor.tile_shape(self.backend.for_inputs(source), source, kept_bytes, reach)
+        layouts = map(self._layouts(()).__getitem__, self.request.outputs)
+        result_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts)
+        backend = self.backend.for_inputs(source)
+        return model.extractor.tile_shape(backend, source, reach, kept_bytes, result_bytes)
 
     def _allocate(self, xp: Any, shape: tuple[int, ...]) -> Outputs:
         layouts = self._layouts(shape)
         return {name: xp.empty(*layouts[name]) for name in self.request.outputs}
 
     def _layouts(self, shape: tuple[int, ...]) -> dict[str, tuple[tuple[int, ...], type]]:
+        largest = int(self.request.model.classes[-1])
         return {
-            "labels": (shape, np.int32),
+            "labels": (shape, np.min_scalar_type(-largest - 1).type if self.compact else np.int32),
             "probabilities": ((*shape, len(self.request.model.classes)), np.float32),
             "confidence": (shape, np.float32),
         }

@@ -113,6 +113,11 @@ class _Held(NamedTuple):
     def local(self, span: range) -> range:
         return range(span.start - self.span.start, span.stop - self.span.start)
 
+    def only(self, span: range) -> "_Held":
+        """Without the other planes, so that their memory is free."""
+        local = self.local(span)
+        return self if span == self.span else _Held(self.planes[:, local.start : local.stop].copy(), span)
+
     def layer(self, level: int, span: range) -> Layer:
         return Layer(self.planes, level, (self.local(span).start, 0, 0))
 
@@ -154,6 +159,7 @@ class Surroundings:
         self._smoothed = {1: self._scale(fine, 1, span)}
         del fine, texture
         self._structure = {1: self._structure_at(1, span)}
+        self._smoothed[1] = self._smoothed[1].only(self._grown(span, ruler.stride(1)))
         [held] = self._gather(halved, self._grown(span, ruler.reach))
         self._smoothed[2] = self._scale(held, 2, span)
         held = held._replace(planes=smooth(backend, held.planes, DOUBLING, 1))

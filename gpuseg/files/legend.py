@@ -106,7 +106,8 @@ def translate(values: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarra
     if len(old) and old[0] >= -1 and old[-1] <= 0xFFFF:
         table = np.zeros(int(old[-1]) + 2, new.dtype)  # The spare last entry serves -1.
         table[old] = new
-        return table.take(values)
+        # ``take`` is quicker, but first widens all its indices to eight bytes.
+        return table.take(values) if values.size <= 1 << 24 else table[values]
     flat = values.ravel()
     starts = np.flatnonzero(_run_starts(flat))  # A search costs too much to make one for each pixel.
     lengths = np.diff(starts, append=flat.size)

@@ -66,7 +66,7 @@ class _Classifier(_Applying):
         return self.predictor(names).many(units)
 
     def boxes(self, unit: Source, names: Sequence[str], share: Share | None) -> Iterable[tuple[Box, Maps]]:
-        predictor = self.predictor(names)
+        predictor = self.predictor(names)._replace(compact=True)
         chunks = (1,) * (unit.ndim - len(self.chunks)) + self.chunks
         sides = zip(predictor.tile_shape(unit), chunks, strict=True)
         shape = [max(side // chunk, 1) * chunk for side, chunk in sides]

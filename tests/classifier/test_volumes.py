@@ -132,10 +132,10 @@ def test_devices_agree(solid, cuda, spacing):
     assert np.isclose(cuda.to_host(actual), expected, atol=1e-3).mean() > 0.999
 
 
-def test_halos_add_at_most_half_to_what_is_read(solid):
+def test_tiles_are_whole_chunks_and_twice_as_deep_as_their_halos(solid):
     source = as_source(Watched(np.broadcast_to(np.uint8(0), (4096, 1024, 1024)), (64, 64, 64)), None)
-    depth, *sides = solid.predictor().tile_shape(source)
-    assert sides == [1024, 1024] and depth >= 4 * 24 and depth * 1024**2 * 4 <= 512 << 20
+    depth, *sides = solid.predictor(["labels"])._replace(compact=True).tile_shape(source)
+    assert sides == [512, 1024] and depth % 64 == 0 and depth >= 4 * 27
 
 
 def test_zarr_to_zarr(solid, tmp_path):
