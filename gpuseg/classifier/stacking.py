@@ -49,10 +49,13 @@ class Choices:
     with scribbles, which keep away from the borders between classes where the errors are.
     """
 
-    def __init__(self, labels: np.ndarray, weights: np.ndarray, scribbles: bool) -> None:
+    def __init__(
+        self, labels: np.ndarray, weights: np.ndarray, scribbles: bool, evens_areas: bool = True
+    ) -> None:
         self.labels = labels
         self.weights = weights
         self.scribbles = scribbles
+        self.evens_areas = evens_areas
         pixels = np.bincount(labels, minlength=len(weights)) * np.minimum(weights, 1)
         fewest = pixels[pixels > 0].min(initial=np.inf)
         self.worthwhile = 0.01 if scribbles else float(np.clip(0.08 / np.sqrt(fewest), 0.001, 0.01))
@@ -60,7 +63,7 @@ class Choices:
     def offsets(self, scores: np.ndarray) -> np.ndarray:
         """For a good IoU, and for areas like those in the masks."""
         offsets = fit_offsets(scores, self.labels, self.weights, 20 * self.worthwhile)
-        return even_areas(scores, self.labels, self.weights, offsets)
+        return even_areas(scores, self.labels, self.weights, offsets) if self.evens_areas else offsets
 
     def quality(self, scores: np.ndarray) -> float:
         offsets = prior_offsets(self.weights)
@@ -106,7 +109,7 @@ def train_stack(
     learners: BaseLearners, preset: Preset, tune: bool, scribbles: bool, review: Callable[[np.ndarray], None]
 ) -> Trained:
     """``review`` gets LightGBM's held-out scores as soon as there are any, and may refuse to go on."""
-    choices = Choices(learners.labels, learners.samples.weights, scribbles)
+    choices = Choices(learners.labels, learners.samples.weights, scribbles, preset.evens_areas)
     settings = dict(preset.settings)
     has_folds = len(learners.labels) > 0
 

@@ -10,7 +10,7 @@ from gpuseg.classifier.base_learners import BaseLearners
 from gpuseg.classifier.depth import by_labelled_planes, choose_depth
 from gpuseg.classifier.drift import measure_optics
 from gpuseg.classifier.evidence import Evidence
-from gpuseg.classifier.folds import Folds, make_folds
+from gpuseg.classifier.folds import N_FOLDS, Folds, make_folds
 from gpuseg.classifier.guest import Stop, run_apart
 from gpuseg.classifier.inputs import Example
 from gpuseg.classifier.model import Model
@@ -57,6 +57,8 @@ def train(backend: Backend, examples: Iterator[Example], options: Options, strea
             depth = run_apart(backend, functools.partial(choose_depth, backend, found, folds.folds, least))
             found = found._replace(samples=by_labelled_planes(depth.samples), extractor=depth.extractor)
             found.notes.append(depth.note)
+            whole = "labelled planes" if found.n_images < N_FOLDS else "volumes"
+            folds = folds._replace(description=folds.description.replace("images", whole))
             blur = depth.blur
         trained = run_apart(backend, functools.partial(_learn, backend, found, folds, options, seed))
     report = make_report(found, folds, trained, options, normalize, backend.name)
@@ -97,4 +99,7 @@ def _learn(backend: Backend, found: Survey, folds: Folds, options: Options, seed
     preset = sized(
         PRESETS[options.preset], len(found.samples.labels), len(found.classes), found.form.n_channels
     )
+    if options.ndim == 3 and found.scribbles:
+        # People label the planes that show a structure best, so its share of them is not that of the volume.
+        preset = preset._replace(evens_areas=False)
     return train_stack(learners, preset, options.tune, found.scribbles, review)
