@@ -19,6 +19,7 @@ from gpuseg.objects.zones import Relief, make_maps
 
 _N_FOLDS = 3
 _FEWEST_FOR_FOLDS = 4  # A stack that lacks one image of fewer is too unlike the final one.
+_CERTAINTY = 0.9  # Above this, the other learners cost time and hardly move an outline.
 _WINDOW_PIXELS = 1 << 21
 _MOST_PIXELS = 1 << 24
 _SIGMA_PER_DEPTH = 1 / 12
@@ -57,6 +58,7 @@ def train(
     return dataclasses.replace(
         model,
         kind="objects",
+        stack=model.stack._replace(certainty=min(model.stack.certainty, _CERTAINTY)),
         learners=model.learners | forests,
         settings=model.settings | settings,
         report=model.report | {"n_objects": len(depths)},
