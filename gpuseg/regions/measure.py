@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, resolve
-from gpuseg.core.axes import ChannelAxis, as_spacing
+from gpuseg.core.axes import PLAIN_CHANNELS, ChannelAxis, as_spacing
 from gpuseg.core.source import Source, as_source
 from gpuseg.regions.measure_properties import INTENSITIES, Properties, choose_properties
 from gpuseg.regions.measure_sums import Accumulator
@@ -93,6 +93,12 @@ def as_label_source(labels: Any, name: str) -> Source:
     source = as_source(labels, None, name=name)
     if source.ndim > 3 or source.n_channels > 1:
         raise ValueError(f"{name} has shape {np.shape(labels)}; pass one (H, W) or (Z, H, W) array")
+    is_picture = source.ndim == 3 and source.shape[-1] in (3, 4) and min(source.shape[:2]) > PLAIN_CHANNELS
+    if is_picture:
+        raise ValueError(
+            f"{name} has shape {source.shape}, as a colour picture has; pass one number for each pixel, as "
+            "gpuseg.read_labels gives, or put the planes of a volume first"
+        )
     return source
 
 

@@ -118,6 +118,7 @@ def test_device_arrays_stay_on_the_device(cuda):
     [
         ((np.ones((2, 2), bool),), "split_objects"),
         ((np.full((2, 2), 0.5),), "fractions"),
+        ((np.ones((20, 20, 3), int),), "colour picture"),
         ((np.ones((2, 2), int), np.ones((2, 3))), r"image has shape \(2, 3\)"),
         ((np.ones((2, 2), int), None, ["intensity_mean"]), "needs an image"),
         ((np.ones((2, 2, 2), int), None, ["perimeter"]), "volumes do not have"),
