@@ -17,6 +17,7 @@ from gpuseg.core.source import ArraySource, Source
 _PIXELS = 1 << 15
 _ROWS = 128
 _FAINT = 1.5
+_NOISE_ALONE = 2  # White noise has a contrast of 0.9.
 _DEVIATIONS = 6  # So many standard deviations fill the range from 0 to 1.
 _MOST_IMAGES = 12
 _MOST_BYTES = 512 << 20
@@ -48,18 +49,16 @@ def own_scale(source: Source, conversion: Conversion, least_contrast: float = 0.
     pixels = pixels.clip(*np.percentile(pixels, (0.5, 99.5), axis=0))
     deviations = pixels.std(axis=0)
 
-    rows = [piece.reshape(-1, *piece.shape[-2:]) for piece in pieces]
-    some = np.concatenate(
-        [own[:: len(own) * len(rows) // _ROWS + 1] for own in rows if own.shape[1:] == rows[0].shape[1:]]
-    )
+    alike = [piece for piece in pieces if piece.shape == pieces[0].shape]
+    rows = [piece.reshape(-1, *piece.shape[-2:]) for piece in alike]
+    some = np.concatenate([own[:: len(own) * len(rows) // _ROWS + 1] for own in rows])
     with np.errstate(invalid="ignore"):
         steps = abs(np.diff(conversion.apply(host, some).astype(np.float64), axis=1))
     steps = steps[np.isfinite(steps) & (steps > 0)]
     contrast = float(deviations.mean() / steps.mean()) if len(steps) and deviations.any() else math.inf
 
-    spans = (
-        _DEVIATIONS * deviations * (least_contrast / contrast if _FAINT * contrast < least_contrast else 1)
-    )
+    is_empty = contrast < min(_NOISE_ALONE, least_contrast / _FAINT)
+    spans = _DEVIATIONS * deviations * (least_contrast / contrast if is_empty else 1)
     spans[spans == 0] = spans.max() or abs(pixels).max() or 1
     offset = 0.5 - pixels.mean(axis=0) / spans
     return OwnScale(
