@@ -32,16 +32,10 @@ class LabelFile:
     values: np.ndarray
     """As :func:`read_labels` gives them."""
     grid: Grid
-    valid: np.ndarray | None = None
+    valid: np.ndarray | None
     """False where the file has no data; None if that is nowhere."""
-    colours: bool = False
-    regions: bool = False
-    alternatives: bool = False
-
-    @property
-    def maps(self) -> list[np.ndarray]:
-        """Each (H, W) map of the file."""
-        return list(self.values.reshape(-1, *self.values.shape[-2:]))
+    coding: Coding
+    """Of the values that the file stores."""
 
 
 def read_labels(
@@ -86,14 +80,11 @@ def load_labels(path: PathLike, reading: Reading = _PLAINLY) -> LabelFile:
             check_decoding(stored.bounds.size, 4)
         labels = _by_itself(stored.loaded(), path)
         values, missing = labels.decode(labels.bounds)
-    coding = labels.coding
     valid = ~missing if missing is not None and missing.any() else None
-    if coding.regions and valid is not None:
+    if stored.coding.regions and valid is not None:
         values = np.where(valid, values, 0)
     values = np.require(values, requirements=["C", "W"])
-    return LabelFile(
-        values, labels.grid, valid, coding.kind == "colours", coding.regions, coding.alternatives
-    )
+    return LabelFile(values, labels.grid, valid, stored.coding)
 
 
 @contextmanager

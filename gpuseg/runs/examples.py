@@ -65,7 +65,7 @@ class Examples:
 
         # Whether a fourth band is alpha is a guess for each file. Where some have it as a band, all have.
         counts = {len(bands[pair.image]) + len(empty_bands[pair.image]) for pair in self.pairs}
-        n_channels = max(counts) if len(counts) > 1 else None
+        n_channels = max(counts) if max(counts) - min(counts) == 1 else None
         self.bands = reading.bands
         """The bands that a model has to remember."""
         if left_out := {band for pair in self.pairs for band in empty_bands[pair.image]}:

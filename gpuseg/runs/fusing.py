@@ -12,7 +12,7 @@ from gpuseg.consensus.api import fuse
 from gpuseg.files.finding import EXTRAS, LABEL_SUFFIXES, find_files, is_zarr
 from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.label_source import LabelSource, from_array
-from gpuseg.files.labels import LabelFile, load_labels, open_stored
+from gpuseg.files.labels import LabelFile, load_labels
 from gpuseg.files.legend import Legend, distinct
 from gpuseg.files.placing import on_grid
 from gpuseg.files.stamps import read_kind
@@ -39,8 +39,10 @@ class Members:
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         files = [load_labels(path, reading) for path in paths]
         files = [_in_order_of(files[0].grid, file) for file in files]
-        self._codings = [_coding_of(path, reading) for path in paths]
-        are_stacks = len(files) > 1 and all(file.values.ndim > 2 and not file.alternatives for file in files)
+        self._codings = [file.coding for file in files]
+        are_stacks = len(files) > 1 and all(
+            file.values.ndim > 2 and not file.coding.alternatives for file in files
+        )
         n_axes = files[0].values.ndim if are_stacks else 2
         shape = files[0].values.shape[-n_axes:]
         for path, file in zip(paths, files, strict=True):
@@ -80,11 +82,6 @@ class Members:
             labels[index] = result.labels
             results.append((result.n_regions, result.anmi))
         return labels, sum(count for count, _ in results), float(np.mean([anmi for _, anmi in results]))
-
-
-def _coding_of(path: Path, reading: Reading) -> Any:
-    with open_stored(path, reading) as labels:
-        return labels.coding
 
 
 def _in_order_of(grid: Grid, file: LabelFile) -> LabelFile:

@@ -42,7 +42,7 @@ def test_regions_round_trip(tmp_path, name, count):
     write_labels(tmp_path / name, labels)
     file = load_labels(tmp_path / name)
     np.testing.assert_array_equal(file.values, labels, strict=True)
-    assert file.regions and (file.valid == (labels != 0)).all()
+    assert file.coding.regions and (file.valid == (labels != 0)).all()
 
 
 @both_formats
@@ -86,7 +86,7 @@ def test_classes_round_trip_with_no_data(tmp_path, name, legend):
     write_labels(tmp_path / name, labels, legend=legend)
     file = load_labels(tmp_path / name)
     np.testing.assert_array_equal(file.values, labels)
-    assert (file.valid == (labels >= 0)).all() and not file.regions
+    assert (file.valid == (labels >= 0)).all() and not file.coding.regions
     assert read_note(tmp_path / name)["nodata"] not in legend.classes or max(legend.classes) > 2**24
 
 
