@@ -95,8 +95,10 @@ class PictureSamples(Samples):
         picture = self._picture
         width, height = picture.size
         step = max(1, _BAND_PIXELS // width)
-        if height <= step:  # A copy that is made last fits in the memory that Pillow has just freed.
-            return _as_array(picture).astype(self.dtype)
+        if height <= step:
+            whole = _as_array(picture)
+            picture.close()  # The copy can then have its memory, and need no new pages.
+            return whole.astype(self.dtype)
         samples = np.empty(self.stored_shape, self.dtype)
         for top in range(0, height, step):
             samples[top : top + step] = _as_array(picture.crop((0, top, width, min(top + step, height))))

@@ -11,10 +11,10 @@ import numpy as np
 
 from gpuseg.backends.threads import thread_map
 from gpuseg.core.box import Box
+from gpuseg.files.embedding import embedded_text
 from gpuseg.files.errors import Refusal, blaming
 from gpuseg.files.finding import is_image_name
 from gpuseg.files.samples import Request, Samples
-from gpuseg.files.stamps import read_kind
 from gpuseg.files.stored import Scratch
 
 _MEANING = ("palette", "model", "alpha", "nodata", "bits", "masked")
@@ -110,7 +110,10 @@ class SliceSamples(Samples):
 
 
 def _is_output(path: str, volume: str) -> bool:
-    return os.path.splitext(os.path.basename(path))[0] == volume and read_kind(path) is not None
+    if os.path.basename(path) != f"{volume}.tif":
+        return False
+    with open(path, "rb") as file:
+        return bool(embedded_text(file))
 
 
 def _form(plane: Samples) -> str:
