@@ -111,9 +111,10 @@ class LiveClassifier:
         this_round = self._learn(scribbles)
         box = self._as_box(window)
         backend = self._backend.for_inputs(self._current.source)
-        labels = (backend.xp if backend.results_on_gpu else np).empty(box.shape, np.int32)
-        for part, values, _ in self._sweep(this_round, self._current, box, box):
-            labels[part.within(box).slices] = values
+        with backend.active():
+            labels = (backend.xp if backend.results_on_gpu else np).empty(box.shape, np.int32)
+            for part, values, _ in self._sweep(this_round, self._current, box, box):
+                labels[part.within(box).slices] = values
         return labels
 
     def learn(self, scribbles: Any = None) -> None:

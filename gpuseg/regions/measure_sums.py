@@ -27,6 +27,7 @@ _PIXELS_PER_ROW = (
 _FEW_ROWS = 1024
 _ROWS_WORTH_POOLING = 1 << 12
 _SWEEPS_PER_THREAD = 8
+_SIGN = np.uint64(1 << 63)
 
 
 class Sums(NamedTuple):
@@ -143,9 +144,25 @@ def pooled(xp: Any, labels: Array, moments: Moments) -> Sums:
             xp.add.at(total.products[:, pair], rows, more.products[:, pair])
         n_variables = origins.shape[1]
         cells = (rows[:, None] * n_variables + xp.arange(n_variables)).ravel() * 5
-        for field, pool in ((LOW, xp.minimum), (HIGH, xp.maximum), (SUM, xp.add), (SQUARES, xp.add)):
-            pool.at(total.spreads.reshape(-1), cells + field, more.spreads[..., field].ravel())
+        spreads = total.spreads.reshape(-1)
+        for field in (SUM, SQUARES):
+            xp.add.at(spreads, cells + field, more.spreads[..., field].ravel())
+        for field, pool in ((LOW, xp.minimum), (HIGH, xp.maximum)):
+            _pool_exactly(pool, spreads, cells + field, more.spreads[..., field].flatten())
     return Sums(labels.take(firsts), total)
+
+
+def _pool_exactly(extreme: Any, target: Array, cells: Array, values: Array) -> None:
+    """``extreme.at`` for float64, which CuPy rounds to float32. It is exact on integers of the same order."""
+    bits = target.view(np.uint64)
+    bits[cells] = _flip_negatives(bits.take(cells)) ^ _SIGN
+    extreme.at(bits, cells, _flip_negatives(values.view(np.uint64)) ^ _SIGN)
+    bits[cells] = _flip_negatives(bits.take(cells) ^ _SIGN)
+
+
+def _flip_negatives(bits: Array) -> Array:
+    """Reverses the order of the bit patterns that have the sign set. It is its own inverse."""
+    return bits ^ (bits >> np.uint64(63)) * ~_SIGN
 
 
 def about(moments: Moments, origins: Array) -> Moments:

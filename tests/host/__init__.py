@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ import pytest
 from gpuseg.backends.cuda import loader
 from gpuseg.backends.cuda.backend import CudaBackend
 from gpuseg.core.atomic import replacing
-from tests.host import arrays, traffic
+from tests.host import arrays, streams, traffic
 
 _HERE = Path(__file__).parent
 _FLAGS = (
@@ -59,7 +58,8 @@ class HostDriver:
     multiprocessors = 2
     max_shared_bytes = 99 << 10
     csr_matrix = staticmethod(arrays.csr_matrix)
-    active = new_stream = staticmethod(nullcontext)
+    active = staticmethod(streams.active)
+    new_stream = staticmethod(streams.new_stream)
     pinned = staticmethod(np.empty)
 
     def __init__(self):
@@ -94,7 +94,7 @@ class HostDriver:
             out[...] = array.memory
 
     def hand_over(self, array):
-        return array
+        return arrays.DeviceArray(streams.handed_over(array.memory))
 
     def record(self, launches):
         return launches

@@ -9,10 +9,18 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from tests.host.streams import register
 from tests.host.traffic import HIDDEN_WAITS, note
 
 GUARD = 256
 POISON = 0xCD
+_UFUNC_METHODS = {
+    "add": ("reduce", "accumulate", "reduceat"),
+    "multiply": ("reduce", "accumulate"),
+    "minimum": ("reduce",),
+    "maximum": ("reduce",),
+}
+_SCATTERED_TYPES = {"add": "i4 u4 u8 f2 f4 f8", "minimum": "i4 u4 u8 f4 f8", "maximum": "i4 u4 u8 f4 f8"}
 
 
 def unwrap(value):
@@ -83,6 +91,7 @@ class DeviceArray:
 
     def __init__(self, memory):
         self.memory = memory
+        register(memory)
 
     def __array__(self, *args, **kwargs):
         raise TypeError("implicit conversion of a device array to a host array")
@@ -151,6 +160,7 @@ for _kind in (int, float, bool):
 def guarded(shape, dtype=float):
     """A poisoned array between two guard bands."""
     dtype = np.dtype(dtype)
+    note("allocations")
     n_bytes = int(np.prod(shape)) * dtype.itemsize
     block = np.full(n_bytes + 2 * GUARD, POISON, np.uint8).view(_Guarded)
     return DeviceArray(np.ndarray(shape, dtype, block, GUARD))
@@ -173,6 +183,17 @@ def _guarded_copy(values):
     array = guarded(values.shape, values.dtype)
     array.memory[...] = values
     return array
+
+
+def _scatter(ufunc):
+    def at(target, indices, values):
+        if target.dtype.str[1:] not in _SCATTERED_TYPES[ufunc.__name__].split():
+            raise TypeError(f"CuPy's {ufunc.__name__}.at does not take {target.dtype}")
+        ufunc.at(target, indices, values)
+        if ufunc is not np.add and target.dtype == np.float64:  # Its atomics call fminf and fmaxf.
+            target[indices] = target[indices].astype(np.float32)
+
+    return at
 
 
 class ArrayModule:
@@ -207,8 +228,10 @@ class ArrayModule:
             return value
         function = on_device(value, getattr(_cupy(), name))
         if isinstance(value, np.ufunc):
-            for method in ("at", "reduce", "reduceat", "accumulate"):
+            for method in _UFUNC_METHODS.get(name, ()):
                 setattr(function, method, on_device(getattr(value, method)))
+            if name in _SCATTERED_TYPES:
+                function.at = on_device(_scatter(value))
         return function
 
 

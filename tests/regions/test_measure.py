@@ -87,6 +87,17 @@ def test_sparse_labels_and_large_means_lose_nothing(backend):
         np.testing.assert_allclose(table[name], expected[name], atol=1e-7)
 
 
+def test_extremes_keep_every_bit_across_boxes(backend):
+    labels = blobs((20, 30)) + 1
+    image = np.random.default_rng(2).normal(size=labels.shape) + 2 * (labels % 3 - 1)
+    accumulator = Accumulator(backend, labels.shape, 1, outlines=False)
+    for box in Box.whole(labels.shape).grid(7):
+        accumulator.add(box, labels[box.slices], image[box.slices][..., None])
+    found = Properties(backend.xp, accumulator.sums(), (1.0, 1.0))
+    for [column], extreme in ((found.intensity_min, ndimage.minimum), (found.intensity_max, ndimage.maximum)):
+        assert np.array_equal(backend.to_host(column), extreme(image, labels, np.unique(labels)))
+
+
 def test_pixels_without_data_are_left_out(backend):
     labels = blobs((30, 30))
     image = np.random.default_rng(4).random((30, 30, 2))

@@ -96,6 +96,7 @@ class CupyDriver:
             except IndexError:
                 stream = self.xp.cuda.Stream(non_blocking=True)
             self._job.caller = caller
+            self._job.results = []
             try:
                 with stream:
                     stream.wait_event(queued)
@@ -103,22 +104,24 @@ class CupyDriver:
             finally:
                 self._job.caller = None
                 stream.synchronize()
+                self._job.results.clear()
                 self._idle_streams.append(stream)
 
     def hand_over(self, array: Array) -> Array:
         """``array`` in memory of the caller's stream.
 
         The pool gives a freed block back to the stream that allocated it, at once. The next job on that stream
-        could then write to a result that the caller's kernels are still reading.
+        could then write to a result that the caller's kernels are still reading. For the same reason the
+        copy is kept until this job is done, since the job may go on to use it and drop it.
         """
         caller = getattr(self._job, "caller", None)
         if caller is None:
             return array
         with caller:
             result = self.xp.empty(array.shape, array.dtype)
-        self.xp.cuda.get_current_stream().wait_event(
-            caller.record()
-        )  # The block's last user may not be done.
+        self._job.results.append(result)
+        block_is_free = caller.record()  # Its last user may not be done.
+        self.xp.cuda.get_current_stream().wait_event(block_is_free)
         result[...] = array
         return result
 
