@@ -119,7 +119,7 @@ class BaseLearners:
 
     def score_plainly(self, is_marked: np.ndarray) -> np.ndarray:
         """How much each held-out sample is like the marked ones, to a few small trees on the sharpest features."""
-        sharp = [index for index, trait in enumerate(self._traits) if trait.level == 0]
+        sharp = np.flatnonzero([trait.level == 0 for trait in self._traits])
         features = self.samples.features[np.ix_(self.rows, sharp)]
         some = slice(None, None, len(features) // _PLAIN_SAMPLES + 1)
         with LIGHTGBM_THREADS.at_most(1, self.stop):
