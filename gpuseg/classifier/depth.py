@@ -31,7 +31,7 @@ from gpuseg.features.catalogue import build_features
 _SIGMAS_ACROSS = (0.0, 0.5, 0.7, 1.0, 1.5, 2.0)
 _SIGMAS_WITHIN = (0.0, 0.7, 1.0, 1.5, WIDEST_WITHIN)
 _TIE = 0.002  # In IoU.
-_WORTHWHILE = 0.02  # Of the error: what the features in 3-D must remove of it.
+_WORTHWHILE = 0.02  # Of the error: what a departure from plane by plane must remove of it.
 _CHANCE = 0.01  # Of the error: a loss that says nothing against a blur.
 _UNLABELLED_STEP = 7  # Every so many voxels of a crop show what smoothing does away from the labels.
 
@@ -168,6 +168,8 @@ def _choose_blur(
     if error < _TIE:
         return depth.blur
     gains = np.where(changes <= error, scores - scores[0], -np.inf)
+    if depth.extractor.features.density is None:  # With nothing gained over planes so far, nothing is risked.
+        return sigmas[int(gains.argmax())] if gains.max() > _WORTHWHILE * error else depth.blur
     return max(itertools.compress(sigmas, gains >= gains.max() / 2 - _CHANCE * error), key=sum)
 
 

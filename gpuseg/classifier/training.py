@@ -83,7 +83,8 @@ def train(backend: Backend, examples: Iterator[Example], options: Options, strea
 def _learn(backend: Backend, found: Survey, folds: Folds, options: Options, seed: int, stop: Stop) -> Trained:
     placement = place(backend, found.samples.features.size)
     traits = list(found.extractor.features.features)
-    has_planes = options.ndim == 2 and found.n_images > 1
+    is_planar = found.extractor.features.density is None
+    has_planes = is_planar and len(np.unique(found.samples.places[:, 0])) > 1
     optics = measure_optics(backend, found.extractor, found.patch) if has_planes else None
     learners = BaseLearners(backend, placement, found.samples, traits, folds.folds, seed, stop, optics)
 
@@ -99,7 +100,7 @@ def _learn(backend: Backend, found: Survey, folds: Folds, options: Options, seed
     preset = sized(
         PRESETS[options.preset], len(found.samples.labels), len(found.classes), found.form.n_channels
     )
-    if options.ndim == 3 and found.scribbles:
+    if found.scribbles and not is_planar:
         # People label the planes that show a structure best, so its share of them is not that of the volume.
         preset = preset._replace(evens_areas=False)
     return train_stack(learners, preset, options.tune, found.scribbles, review)
