@@ -22,7 +22,7 @@ from benchmarks.stack_peers import FOREST, ForestPeer
 _TASK = "PixelClassifier(ndim=3)"
 _CHUNK = 64
 _ZARR_TO_ZARR = """
-import resource, sys, time, zarr, gpuseg
+import re, sys, time, zarr, gpuseg
 folder, device, threads = sys.argv[1:]
 model = gpuseg.PixelClassifier.load(f"{folder}/model", device=device, threads=int(threads))
 source = zarr.open_array(f"{folder}/volume")
@@ -30,7 +30,8 @@ out = zarr.create_array(f"{folder}/labels", shape=source.shape, chunks=source.ch
 model.predict(source[:32, :64, :64], on_shift="accept")
 start = time.perf_counter()
 model.predict(source, out=out)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Unlike getrusage's, this peak does not begin at the size of the parent.
+print(time.perf_counter() - start, re.search("VmHWM:[^0-9]*([0-9]+)", open("/proc/self/status").read())[1])
 """
 
 

@@ -10,7 +10,7 @@ from gpuseg.backends.primitives.voxels import smooth_across
 from gpuseg.ops.gaussian import gaussian_taps
 
 _TRUNCATE = 2.5
-_WIDEST = 8  # Planes.
+_WIDEST_ACROSS = 8  # Bounds the halo where planes are much closer than in training.
 WIDEST_WITHIN = 2.0
 """The largest sigma within a plane whose taps ``smooth`` takes."""
 
@@ -25,7 +25,7 @@ class Blur(NamedTuple):
     def of(cls, across: float, within: float, least: float) -> "Blur":
         """From two sigmas. Where the second is 0, each neighbour in a plane has the weight ``least``."""
         light = (1 - 2 * least, least) if least else (1.0,)
-        return cls(_taps(min(across, _WIDEST)), _taps(within) if within else light)
+        return cls(_taps(min(across, _WIDEST_ACROSS)), _taps(within) if within else light)
 
     @property
     def reach(self) -> tuple[int, int, int]:

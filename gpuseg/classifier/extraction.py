@@ -231,9 +231,8 @@ def features_of(backend: Backend, extractor: Extractor, planes: Planes, box: Box
 
     def fill_tile(stack: Planes, part: Box, out: Array, worker: Backend, tile: Tile) -> None:
         border = (0, 1, 1) if stack.resampling else 0
-        for slab in Window(worker, extractor, stack, tile.window).slabs(
-            tile.core.grown(border, stack.bounds)
-        ):
+        window = Window(worker, extractor, stack, tile.window)
+        for slab in window.slabs(tile.core.grown(border, stack.bounds)):
             for block in extractor.blocks(worker, slab.core.overlap(tile.core)):
                 extent = block.grown(border, stack.bounds)
                 values = slab.features_in(worker, extent)

@@ -67,6 +67,10 @@ def test_unrelated_planes_are_not_smoothed_together(quick):
     assert model.to_model().blur[0] <= 0.5 and (model.predict(images) == masks).mean() > 0.9
 
 
+def test_labelled_planes_are_held_out_whole(quick):
+    assert "whole labelled planes" in fit(VOLUME, on_planes(MASK, 0, [6, 12, 18])).report_["folds"]
+
+
 def test_large_noisy_shapes_are_smoothed(quick):
     random = np.random.default_rng(0)
     mask = (ndimage.gaussian_filter(random.normal(size=(16, 64, 64)), 8, mode="wrap") > 0).astype(int)
