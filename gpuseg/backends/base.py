@@ -109,6 +109,15 @@ class Backend(ABC):
         whole = self.download(array)
         return [whole[key].copy() for key in keys]
 
+    def write(self, out: Any, slices: tuple[slice, ...], values: Array) -> None:
+        """``out[slices] = values``, where each may be on the host or on a GPU."""
+        with self.active():
+            if on_gpu(out) and not on_gpu(values):
+                values = self.for_inputs(out).deliver(self.to_device(values))
+            elif on_gpu(values) and not on_gpu(out):
+                values = values.get()
+            out[slices] = values
+
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """``function`` of each item, in order, on up to ``threads`` host threads."""
         return thread_map(function, list(items), self.threads)

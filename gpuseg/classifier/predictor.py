@@ -103,7 +103,8 @@ class Predictor(NamedTuple):
             if len(run) == 1:
                 return [results]
             parts = (box.within(whole).slices for box in run)
-            return [{name: array[part].copy() for name, array in results.items()} for part in parts]
+            copies = ({name: array[part].copy() for name, array in results.items()} for part in parts)
+            return [_delivered(worker.for_inputs(source), each) for each in copies]
 
         def load(run: list[Box]) -> float:
             return self.request.model.extractor.load(self.backend, _span(run))
@@ -190,8 +191,9 @@ class Predictor(NamedTuple):
         for place, results in zip(places, self.boxes(source, cores), strict=True):
             values = results.pop(name)
             if name == "labels" and source.dtype.kind == "f":
-                _require_room(out, np.array([int(values.min())]))
-            out[place.slices] = values.get() if on_gpu(values) and not on_gpu(out) else values
+                with self.backend.active():
+                    _require_room(out, np.array([int(values.min())]))
+            self.backend.write(out, place.slices, values)
             del values  # Before the next box takes its memory.
 
     def _batch(self, backend: Backend, images: list[Input]) -> list[Outputs]:

@@ -66,8 +66,7 @@ def segment_inputs(backend: Backend, inputs: Sequence[Input], request: Request) 
     results = segment_batch(backend, [given.load(backend) for given in inputs], request)
     for given, result in zip(inputs, results, strict=True):
         if given.out is not None:
-            labels = backend.to_device(result.labels)
-            given.out[given.source.bounds.slices] = labels if on_gpu(given.out) else backend.to_host(labels)
+            backend.write(given.out, given.source.bounds.slices, result.labels)
             result.labels = given.out
     return results
 

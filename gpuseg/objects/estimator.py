@@ -262,7 +262,8 @@ class ObjectSegmenter:
     def _side_by_side(self, sources: Iterable[Source], on_shift: str | None, spacing: Any) -> Iterator[Array]:
         def take(source: Source) -> ByModel:
             # A copy, since the caller may reuse its buffer for the next.
-            copy = ArraySource(source.read(source.bounds).copy(), source.ndim)
+            with resolve(self.device, self.threads, source, many=True).active():
+                copy = ArraySource(source.read(source.bounds).copy(), source.ndim)
             copy.describe_like(source)
             return self._method(copy, on_shift, spacing, many=True)[1]
 

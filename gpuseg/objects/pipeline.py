@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuseg.backends import Array, Backend, on_gpu
+from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.regions import look_up
 from gpuseg.core.box import Box, PerAxis
 from gpuseg.execute.tiles import Halo, Tile, run_tiles
@@ -72,8 +72,9 @@ class Objects(NamedTuple):
         _require_room(dtype, self.n_objects)
         for box, labels in self.boxes(steps):
             if dtype.kind == "u":
-                _require_room(dtype, int(labels.min()))
-            out[box.slices] = labels.get() if on_gpu(labels) and not on_gpu(out) else labels
+                with self.backend.active():
+                    _require_room(dtype, int(labels.min()))
+            self.backend.write(out, box.slices, labels)
         return out
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.backends import Array, Backend, on_gpu
+from gpuseg.backends import Array, Backend
 from gpuseg.core.box import Box
 from gpuseg.core.source import Source
 from gpuseg.regions.colours import Picture, choose_conversion
@@ -76,10 +76,7 @@ def write_regions(backend: Backend, source: Source, goal: Goal, out: Any, mask: 
             raise ValueError(
                 f"out is {dtype}, which cannot hold over {largest:,} regions; pass an int32 array"
             )
-        with backend.active():
-            out[box.slices] = (
-                backend.for_inputs(out).deliver(backend.to_device(labels)) if on_gpu(out) else labels
-            )
+        backend.write(out, box.slices, labels)
     return n_regions
 
 

@@ -10,8 +10,9 @@ from scipy.special import softmax
 from gpuseg import PixelClassifier
 from gpuseg.backends import resolve
 from gpuseg.classifier.model import LEARNERS, Evaluator
+from gpuseg.core.source import as_source
 from tests.classifier.scenes import MULTISCALE, VALUES, extract, scene
-from tests.host import host_backend, traffic
+from tests.host import host_backend, streams, traffic
 
 IMAGE, MASK = scene(50, (45, 61))
 
@@ -81,16 +82,30 @@ def test_tiles_and_batches_run_on_streams_and_change_nothing(model, cuda, monkey
     expected = list(model.set_params(device=cuda).predict_outputs(images))
     place = cuda.to_device if on_device else np.asarray
     fetch = cuda.to_host if on_device else np.asarray
-    streams = []
+    opened = []
     new_stream = cuda.driver.new_stream
-    monkeypatch.setattr(cuda.driver, "new_stream", lambda: streams.append(1) or new_stream())
+    monkeypatch.setattr(cuda.driver, "new_stream", lambda: opened.append(1) or new_stream())
     monkeypatch.setattr(cuda, "grain", cuda.grain._replace(batch_pixels=150))
     tiled = model.predict_proba(place(images[0]), tile=30)
     np.testing.assert_array_equal(fetch(tiled), expected[0]["probabilities"])
-    assert len(streams) == 2
+    assert len(opened) == 2
     for result, alone in zip(model.predict_outputs(map(place, images)), expected, strict=True):
         np.testing.assert_equal({name: fetch(array) for name, array in result.items()}, alone)
-    assert len(streams) == 2 + 3
+    assert len(opened) == 2 + 3
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_boxes_and_a_gpu_out_keep_to_their_device_and_stream(model, on_device):
+    backend = host_backend()
+    image = IMAGE[:20, :24].astype(np.float32)
+    expected = model.set_params(device=backend).predict(image, on_shift="accept")
+    source = as_source(backend.to_device(image) if on_device else image)
+    out = backend.xp.empty(expected.shape, np.int32)
+    with streams.no_faults():
+        model.predict(source, tile=12, out=out, on_shift="accept")
+        predictor = model.predictor(["labels"], like=source, on_shift="accept")
+        assert len(list(predictor.boxes(source, source.bounds.grid((10, 6))))) == 8
+    np.testing.assert_array_equal(out.get(), expected)
 
 
 def test_a_batch_asks_little_of_a_gpu(model):

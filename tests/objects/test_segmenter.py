@@ -11,6 +11,7 @@ from gpuseg.classifier.storage import save_model
 from gpuseg.core.source import as_source
 from gpuseg.objects.report import format_report
 from gpuseg.objects.zones import find_zones
+from tests.host import host_backend, streams
 from tests.objects.scenes import balls, photograph
 
 TRUTH = balls((90, 110), 7, 40, seed=9)
@@ -68,6 +69,17 @@ def test_tiles_and_streams_change_nothing(model, monkeypatch):
     first, second, third = model.predict_many([IMAGE, IMAGE[:30], IMAGE])
     assert np.array_equal(first, labels) and np.array_equal(third, labels)
     assert np.array_equal(second, model.predict(IMAGE[:30]))
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_streams_and_a_gpu_out_keep_to_their_device(model, on_device):
+    backend = host_backend()
+    image = backend.to_device(IMAGE[:30, :30]) if on_device else IMAGE[:30, :30]
+    out = backend.xp.empty(image.shape, np.uint16)
+    with streams.no_faults():
+        on(model, backend).predict(image, out=out)
+        first, _ = on(model, backend).predict_many([image, image])
+    assert np.array_equal(out.get(), backend.to_device(first).get())
 
 
 def test_devices_agree_and_keep_their_arrays(model, cuda):
