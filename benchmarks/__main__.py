@@ -42,7 +42,12 @@ def _suite(options: argparse.Namespace) -> Suite:
 def main() -> None:
     names = [m.name[6:] for m in pkgutil.iter_modules(benchmarks.__path__) if m.name.startswith("bench_")]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("only", nargs="*", metavar="NAME", help=f"any of {', '.join(names)} (default: all)")
+    parser.add_argument(
+        "only",
+        nargs="*",
+        metavar="NAME",
+        help=f"any of {', '.join(names)}, or NAME.FUNCTION for a part (default: all)",
+    )
     parser.add_argument("--quick", action="store_true", help="fewer cases and repeats")
     parser.add_argument("--data", type=Path, help="a folder with bsds/, sandstone/, dubai/ and isbi/")
     parser.add_argument("--toy", action="store_true", help="tiny inputs, to see that everything runs")
@@ -50,7 +55,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmark-results.json"))
     options = parser.parse_args()
-    if unknown := set(options.only) - set(names):
+    if unknown := {name.partition(".")[0] for name in options.only} - set(names):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
 
     suite = _suite(options)
@@ -79,11 +84,12 @@ def main() -> None:
         with replacing(options.output) as temporary:
             temporary.write_text(json.dumps(results).replace('{"task"', '\n{"task"') + "\n")
 
-    for name in options.only or names:
+    for chosen in options.only or names:
+        name, _, part = chosen.partition(".")
         suite.after_row = partial(save, name)  # A run that is cut short keeps what it has measured.
         try:
             with backend.active():
-                importlib.import_module(f"benchmarks.bench_{name}").run(suite)
+                getattr(importlib.import_module(f"benchmarks.bench_{name}"), part or "run")(suite)
         except Exception:  # The other benchmarks are still worth their time on the machine.
             failed[name] = traceback.format_exc()
             print(failed[name], file=sys.stderr, flush=True)

@@ -20,12 +20,16 @@ _MEASURES = ("iou", "dice", "cc", "ssim", "sam", "uqi", "covering")
 def run(suite: Suite) -> None:
     if suite.data is None or not can_train(suite):
         return
-    for name in ["isbi"] if suite.quick else DATA_SETS:
-        score_data_set(suite, name)
+    data_sets(suite)
     if not suite.quick:
         count_false_alarms(suite)
     score_spectra(suite)
     score_photographs(suite, 2 if suite.quick else 20)
+
+
+def data_sets(suite: Suite) -> None:
+    for name in ["isbi"] if suite.quick else DATA_SETS:
+        score_data_set(suite, name)
 
 
 def score_data_set(suite: Suite, name: str) -> None:

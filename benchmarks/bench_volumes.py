@@ -57,8 +57,16 @@ class VolumePeer(ForestPeer):
 def run(suite: Suite) -> None:
     if not can_train(suite):
         return
+    accuracy(suite)
+    speed(suite)
+
+
+def accuracy(suite: Suite) -> None:
     for case in cases(suite):
         score(suite, case)
+
+
+def speed(suite: Suite) -> None:
     side = suite.size(128, 16)
     volume, truth = grains((side,) * 3)
     model = gpuseg.PixelClassifier(ndim=3, **suite.options).fit(volume, scribble(truth))

@@ -29,8 +29,6 @@ class Preset(NamedTuple):
     settings: Settings
     svm_shares: tuple[float, ...] = (0.1, 0.2, 0.35, 0.5, 0.65)
     """Those that the blend chooses from."""
-    evens_areas: bool = True
-    """Whether each class is given the share of the held-out samples that it has of their labels."""
 
 
 _LIGHTGBM = {

@@ -49,21 +49,18 @@ class Choices:
     with scribbles, which keep away from the borders between classes where the errors are.
     """
 
-    def __init__(
-        self, labels: np.ndarray, weights: np.ndarray, scribbles: bool, evens_areas: bool = True
-    ) -> None:
+    def __init__(self, labels: np.ndarray, weights: np.ndarray, scribbles: bool) -> None:
         self.labels = labels
         self.weights = weights
         self.scribbles = scribbles
-        self.evens_areas = evens_areas
         pixels = np.bincount(labels, minlength=len(weights)) * np.minimum(weights, 1)
         fewest = pixels[pixels > 0].min(initial=np.inf)
         self.worthwhile = 0.01 if scribbles else float(np.clip(0.08 / np.sqrt(fewest), 0.001, 0.01))
 
     def offsets(self, scores: np.ndarray) -> np.ndarray:
-        """For a good IoU, and for areas like those in the masks."""
+        """For a good IoU, and for areas like those in dense masks. The ink of scribbles says nothing of areas."""
         offsets = fit_offsets(scores, self.labels, self.weights, 20 * self.worthwhile)
-        return even_areas(scores, self.labels, self.weights, offsets) if self.evens_areas else offsets
+        return offsets if self.scribbles else even_areas(scores, self.labels, self.weights, offsets)
 
     def quality(self, scores: np.ndarray) -> float:
         offsets = prior_offsets(self.weights)
@@ -109,7 +106,7 @@ def train_stack(
     learners: BaseLearners, preset: Preset, tune: bool, scribbles: bool, review: Callable[[np.ndarray], None]
 ) -> Trained:
     """``review`` gets LightGBM's held-out scores as soon as there are any, and may refuse to go on."""
-    choices = Choices(learners.labels, learners.samples.weights, scribbles, preset.evens_areas)
+    choices = Choices(learners.labels, learners.samples.weights, scribbles)
     settings = dict(preset.settings)
     has_folds = len(learners.labels) > 0
 

@@ -100,7 +100,4 @@ def _learn(backend: Backend, found: Survey, folds: Folds, options: Options, seed
     preset = sized(
         PRESETS[options.preset], len(found.samples.labels), len(found.classes), found.form.n_channels
     )
-    if found.scribbles and not is_planar:
-        # People label the planes that show a structure best, so its share of them is not that of the volume.
-        preset = preset._replace(evens_areas=False)
     return train_stack(learners, preset, options.tune, found.scribbles, review)
