@@ -41,10 +41,10 @@ def test_fit_repeats_on_any_number_of_threads_and_survives_saving(quick, preset,
     assert loaded._model.stack.blend.any() == (preset == "default")
 
 
-def test_training_on_a_cuda_backend(quick, cuda):
+def test_training_on_a_cuda_backend(learners, cuda):
     model = fit(IMAGES, MASKS, device=cuda)
     assert model.report_["features_device"] == cuda.name
-    assert (model.set_params(device="cpu").predict(NEW_IMAGE) == NEW_MASK).mean() > 0.85
+    assert (model.set_params(device="cpu").predict(NEW_IMAGE) == NEW_MASK).mean() > 0.9
 
 
 @pytest.mark.parametrize("cuda", ["gpu"], indirect=True)

@@ -5,9 +5,10 @@ import gpuseg
 from gpuseg.ops.grey import full_scale
 from tests.consensus_reference import photo
 
-GREY = photo()[..., 0]
+GREY = photo()[::3, ::3, 0][:20, :24]
 SEEDS = np.zeros(GREY.shape, np.uint8)
-SEEDS[5, 5], SEEDS[30, 40] = 1, 2
+SEEDS[2, 2] = 1
+SEEDS[-3, -3] = 2
 CALLS = {
     "felzenszwalb": lambda image, device: gpuseg.felzenszwalb(image, 100, device=device),
     "canny": lambda image, device: gpuseg.canny(image, device=device),
