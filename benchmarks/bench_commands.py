@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 import gpuseg
-from benchmarks.commands import command_line, device_flags, run_process, scribbles_on
+from benchmarks.commands import CHECKOUT, command_line, device_flags, run_process, scribbles_on
 from benchmarks.harness import KINDS, SIZES, Suite, make_image
 from benchmarks.stack_model import can_train
 
@@ -111,13 +111,22 @@ def run(suite: Suite) -> None:
             return
         for case in (make(kind, "usual", 1) for kind in KINDS[1:]):
             clock.ours(case.name, "segment", case.images, "-o", clock.output)
-        line = command_line("segment", usual.images, "-o", clock.output, *device_flags(suite))
-        caches = dict.fromkeys(("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR"), str(folder / "cache"))
-        clock.time("gpuseg segment", f"{usual.name}, nothing compiled yet", "gpuseg", line, **caches)
+        _from_nothing(clock, f"{usual.name}, nothing compiled yet", "segment", usual.images)
         if can_train(suite):
             _train_and_predict(clock, cases, usual, folder)
             clock.time("gpuseg doctor", "new process", "gpuseg", command_line("doctor", *device_flags(suite)))
             clock.ours("new process", "demo", "-o", clock.output)
+            _from_nothing(clock, "nothing compiled yet", "demo")
+
+
+def _from_nothing(clock: Clock, case: str, command: str, *arguments: object) -> None:
+    """From a copy of the package, since a cache beside the source would be used wherever the new one is."""
+    with tempfile.TemporaryDirectory() as name:
+        for part in ("gpuseg", "kernels"):
+            shutil.copytree(CHECKOUT / part, Path(name, part), ignore=shutil.ignore_patterns("__pycache__"))
+        line = command_line(command, *arguments, "-o", clock.output, *device_flags(clock.suite))
+        caches = dict.fromkeys(("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR"), str(Path(name, "cache")))
+        clock.time(f"gpuseg {command}", case, "gpuseg", line, PYTHONPATH=name, PYTHONSAFEPATH="1", **caches)
 
 
 def _segment(clock: Clock, case: Case, preset: str = "default") -> None:

@@ -132,6 +132,9 @@ class Profile(NamedTuple):
         if misfit <= limits.whole:
             return None
         may_be_part = bins.spread < limits.spread or n_pixels < _CROP * limits.pixels
+        is_like_a_window = n_pixels < limits.pixels or (may_be_part and as_part < _CHANCE)
+        if is_like_a_window and as_part <= limits.part:
+            return None  # No shift would count, so the search is spared.
 
         def counts(shift: Shift) -> bool:
             if bins.spread * max(shift.gain.mean(), 1) < limits.spread:
