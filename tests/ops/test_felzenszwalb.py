@@ -160,4 +160,6 @@ def test_a_photograph_takes_few_barriers():
     backend = host_backend()
     backend.driver.multiprocessors = 0  # Narrow windows, as on a full GPU.
     gpuseg.felzenszwalb(data.astronaut()[:321, :481], 700, 0.4, 1500, device=backend)
-    assert backend.driver.barriers["contraction.contract"] + backend.driver.barriers["felzenszwalb.merge"] < 4500
+    assert (
+        backend.driver.barriers["contraction.contract"] + backend.driver.barriers["felzenszwalb.merge"] < 4500
+    )
