@@ -9,21 +9,19 @@ from typing import Any, Self
 
 from gpuseg.backends import Array, Device, resolve
 from gpuseg.classifier.admission import ON_SHIFT
+from gpuseg.classifier.conventions import Estimator
 from gpuseg.classifier.empty_planes import EMPTY
-from gpuseg.classifier.inputs import as_bands, model_input, training_examples
+from gpuseg.classifier.inputs import as_bands, training_examples
 from gpuseg.classifier.model import LEARNERS, NORMALIZATIONS, Evaluator, Model
 from gpuseg.classifier.prediction import OUTPUTS, Outputs, Request
 from gpuseg.classifier.predictor import Predictor
 from gpuseg.classifier.presets import PRESETS, Options
-from gpuseg.classifier.storage import load_model, save_model
-from gpuseg.core.arguments import ignored_values, whole_number
+from gpuseg.classifier.storage import load_model
+from gpuseg.core.arguments import ignored_values, one_of, whole_number
 from gpuseg.core.axes import ChannelAxis
-from gpuseg.core.source import Source
-
-_PARAMETERS = ("ignore", "ndim", "normalize", "preset", "tune", "random_state", "device", "threads")
 
 
-class PixelClassifier:
+class PixelClassifier(Estimator):
     """Learns classes from labelled pixels, and labels every pixel of other images.
 
     LightGBM and an RBF support vector machine learn from image features, and XGBoost learns from their
@@ -159,11 +157,11 @@ class PixelClassifier:
         """
         from gpuseg.classifier.training import train
 
-        _one_of(self.ndim, "ndim", (2, 3))
-        _one_of(self.preset, "preset", tuple(PRESETS))
-        _one_of(self.tune, "tune", (False, True))
-        _one_of(self.normalize, "normalize", ("auto", *NORMALIZATIONS))
-        _one_of(empty, "empty", (*EMPTY, None))
+        one_of(self.ndim, "ndim", (2, 3))
+        one_of(self.preset, "preset", tuple(PRESETS))
+        one_of(self.tune, "tune", (False, True))
+        one_of(self.normalize, "normalize", ("auto", *NORMALIZATIONS))
+        one_of(empty, "empty", (*EMPTY, None))
         options = Options(
             ndim=int(self.ndim),
             preset=self.preset,
@@ -353,15 +351,11 @@ class PixelClassifier:
         """For gpuseg's own pipelines: the model, ready on the device that an input ``like`` this one chooses."""
         model = self._check_request(learner, outputs, on_shift)
         backend = resolve(self.device, self.threads, like, many=many or like is None)
-        if backend.describe() not in self._evaluators:
+        if backend.describe() not in self._on_devices:
             with backend.active():
-                self._evaluators[backend.describe()] = Evaluator(backend, model.stack)
-        request = Request(model, self._evaluators[backend.describe()], learner, outputs, on_shift)
+                self._on_devices[backend.describe()] = Evaluator(backend, model.stack)
+        request = Request(model, self._on_devices[backend.describe()], learner, outputs, on_shift)
         return Predictor(backend, request, spacing, None if tile is None else whole_number(tile, "tile", 1))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which appears whole or not at all."""
-        save_model(self.to_model(), path)
 
     @classmethod
     def load(
@@ -375,70 +369,26 @@ class PixelClassifier:
         """For gpuseg's own pipelines: the inverse of :meth:`to_model`."""
         return cls(ndim=model.ndim, preset=model.preset, device=device, threads=threads)._adopt(model)
 
-    def to_model(self) -> Model:
-        """For gpuseg's own pipelines: all that was learnt, as plain data."""
-        if not hasattr(self, "_model"):
-            from sklearn.exceptions import NotFittedError
-
-            raise NotFittedError("this PixelClassifier is not fitted yet; call fit, or PixelClassifier.load")
-        return self._model
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The arguments of the constructor."""
-        return {name: getattr(self, name) for name in _PARAMETERS}
-
-    def set_params(self, **parameters: Any) -> Self:
-        """Change arguments of the constructor. ``device`` and ``threads`` take effect without a new fit."""
-        for name in parameters:
-            _one_of(name, "a parameter's name", _PARAMETERS)
-        vars(self).update(parameters)
-        return self
-
-    def __repr__(self) -> str:
-        defaults = PixelClassifier().get_params()
-        changed = (f"{k}={v!r}" for k, v in self.get_params().items() if repr(v) != repr(defaults[k]))
-        return f"{type(self).__name__}({', '.join(changed)})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what was prepared for a device, which another process may not have."""
-        return {name: {} if name == "_evaluators" else value for name, value in vars(self).items()}
-
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, Tags, TargetTags
 
         return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
 
     def _adopt(self, model: Model) -> Self:
-        self._model = model
-        self._evaluators: dict[str, Evaluator] = {}
         self.classes_ = model.classes.copy()
-        self.report_ = model.report
         self.colours_ = model.colours
         self.class_names_ = dict(model.class_names)
         self.palette_ = dict(model.palette)
         self.codes_ = dict(model.codes)
-        self.n_channels_ = model.form.n_channels
-        self.bands_ = model.bands
-        self.spacing_ = model.spacing
-        self.unit_ = model.unit
-        self.normalize_ = model.normalize
         self.feature_names_ = model.extractor.features.names
-        return self
+        return super()._adopt(model)
 
     def _check_request(self, learner: str, outputs: Sequence[str], on_shift: str) -> Model:
-        _one_of(on_shift, "on_shift", ON_SHIFT)
-        _one_of(learner, "learner", LEARNERS)
+        one_of(on_shift, "on_shift", ON_SHIFT)
+        one_of(learner, "learner", LEARNERS)
         if isinstance(outputs, str) or not outputs or not set(outputs) <= set(OUTPUTS):
             raise ValueError(f"outputs is {outputs!r}; pass a list with some of {OUTPUTS}")
         return self.to_model()
-
-    def _source(self, image: Any, channel_axis: ChannelAxis, name: str = "image") -> Source:
-        """Every input of a prediction passes through here."""
-        model = self.to_model()
-        n_channels = model.form.n_channels
-        return model_input(
-            image, channel_axis, name, ndim=model.ndim, n_channels=n_channels, bands=model.bands
-        )
 
 
 def _by_class(
@@ -450,8 +400,3 @@ def _by_class(
         whole_number(value, f"a key of {name}", -(2**31)): check(entry, f"{name}[{value}]")
         for value, entry in (entries or {}).items()
     }
-
-
-def _one_of(value: Any, name: str, choices: tuple) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; pass one of {', '.join(map(repr, choices))}")

@@ -67,6 +67,11 @@ def real_number(value: Any, name: str, low: float, high: float = math.inf) -> fl
     return float(value)
 
 
+def one_of(value: Any, name: str, choices: tuple) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; pass one of {', '.join(map(repr, choices))}")
+
+
 def ignored_values(ignore: Any) -> tuple[int, ...]:
     """An ``ignore`` argument, which is None, a whole number or several, as its distinct values in order."""
     if ignore is None:

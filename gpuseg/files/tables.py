@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend
 from gpuseg.backends.primitives.moments import Moments
+from gpuseg.core.arguments import one_of
 from gpuseg.core.box import Box
 from gpuseg.core.source import Source
 from gpuseg.files.errors import PathLike
@@ -70,8 +71,7 @@ class Tabulator:
         names: Mapping[int, str] | None = None,
         ndim: int = 2,
     ) -> None:
-        if kind not in KINDS:
-            raise ValueError(f"kind is {kind!r}; pass one of {', '.join(KINDS)}")
+        one_of(kind, "kind", KINDS)
         self._backend = backend
         self._grid = grid
         self._image = image

@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, resolve
+from gpuseg.classifier.conventions import Estimator
 from gpuseg.classifier.estimator import PixelClassifier
-from gpuseg.classifier.inputs import as_bands, model_input, training_examples
+from gpuseg.classifier.inputs import as_bands, training_examples
 from gpuseg.classifier.model import Model
-from gpuseg.classifier.storage import load_model, save_model
+from gpuseg.classifier.storage import load_model
 from gpuseg.core.arguments import whole_number
 from gpuseg.core.axes import ChannelAxis
 from gpuseg.core.box import Box, PerAxis
@@ -22,14 +23,13 @@ from gpuseg.objects.learned import ByModel, admit_if_near
 from gpuseg.objects.lessons import read_lessons
 from gpuseg.objects.pipeline import Objects, check_out, find_objects
 from gpuseg.objects.priors import PRIORS
-from gpuseg.objects.selection import Judge, judge_by
+from gpuseg.objects.selection import judge_by
 from gpuseg.objects.zones import ZONES
 
-_PARAMETERS = ("ndim", "normalize", "random_state", "device", "threads")
 _SETTING_LIMITS = {"sigma": 16, "depth_limit": 1024, "small_size": 1e18}
 
 
-class ObjectSegmenter:
+class ObjectSegmenter(Estimator):
     """Learns from masks that number their objects, and numbers the objects of other images.
 
     A :class:`PixelClassifier` learns how deep in its object each pixel lies. A watershed cuts that depth into
@@ -168,10 +168,6 @@ class ObjectSegmenter:
         """For gpuseg's own pipelines: each box of a grid of ``chunks`` with its labels, in raster order."""
         yield from self._find(*self._method(self._source(source, "auto"), on_shift, spacing)).boxes(chunks)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which appears whole or not at all."""
-        save_model(self.to_model(), path)
-
     @classmethod
     def load(
         cls, path: str | os.PathLike[str], *, device: Device = "auto", threads: int | None = None
@@ -190,50 +186,9 @@ class ObjectSegmenter:
             raise ValueError(f"{name} is damaged: it lacks a part of a model of objects")
         return cls(ndim=model.ndim, device=device, threads=threads)._adopt(model)
 
-    def to_model(self) -> Model:
-        """For gpuseg's own pipelines: all that was learnt, as plain data."""
-        if not hasattr(self, "_stack"):
-            from sklearn.exceptions import NotFittedError
-
-            raise NotFittedError("this ObjectSegmenter is not fitted yet; call fit, or ObjectSegmenter.load")
-        return self._stack.to_model()
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The arguments of the constructor."""
-        return {name: vars(self)[name] for name in _PARAMETERS}
-
-    def set_params(self, **parameters: Any) -> Self:
-        """Change arguments of the constructor. ``device`` and ``threads`` take effect without a new fit."""
-        if unknown := parameters.keys() - set(_PARAMETERS):
-            raise ValueError(f"there is no parameter {min(unknown)!r}; pass some of {', '.join(_PARAMETERS)}")
-        vars(self).update(parameters)
-        return self
-
-    def __repr__(self) -> str:
-        return (
-            f"ObjectSegmenter({', '.join(f'{name}={value!r}' for name, value in self.get_params().items())})"
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what was prepared for a device, which another process may not have."""
-        return vars(self) | {"_judges": {}}
-
     def _adopt(self, model: Model) -> Self:
         self._stack = PixelClassifier.from_model(model)
-        self._judges: dict[str, list[Judge]] = {}
-        self.report_ = model.report
-        self.n_channels_ = model.form.n_channels
-        self.bands_ = model.bands
-        self.spacing_ = model.spacing
-        self.unit_ = model.unit
-        self.normalize_ = model.normalize
-        return self
-
-    def _source(self, image: Any, channel_axis: ChannelAxis) -> Source:
-        model = self.to_model()
-        return model_input(
-            image, channel_axis, "image", ndim=model.ndim, n_channels=self.n_channels_, bands=model.bands
-        )
+        return super()._adopt(model)
 
     def _method(
         self, source: Source, on_shift: str | None, spacing: Any, *, many: bool = False
@@ -248,12 +203,12 @@ class ObjectSegmenter:
             predictor.check(source) if on_shift else admit_if_near(predictor, ready(on_shift="match"), source)
         )
         backend = predictor.backend
-        if backend.describe() not in self._judges:
+        if backend.describe() not in self._on_devices:
             with backend.active():
                 small_size = model.settings["small_size"]
                 judges = [judge_by(backend, name, model.learners[name], small_size) for name in PRIORS]
-            self._judges[backend.describe()] = judges
-        return backend, ByModel(predictor, image, *self._judges[backend.describe()])
+            self._on_devices[backend.describe()] = judges
+        return backend, ByModel(predictor, image, *self._on_devices[backend.describe()])
 
     def _find(self, backend: Backend, method: ByModel, tile: int | None = None) -> Objects:
         source = method.image.source
