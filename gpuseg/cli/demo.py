@@ -1,6 +1,9 @@
 """Run both pipelines on a sample photograph, and write pictures of the results."""
 
 import argparse
+import itertools
+import subprocess
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +13,13 @@ from gpuseg.cli.options import add_device_options, add_overwrite_option
 if TYPE_CHECKING:
     import numpy as np
 
-_PICTURES = ("image.png", "regions.png", "scribbles.png", "classes.png")
+    from gpuseg.backends import Backend
+
+_PICTURES = {
+    "segment": ("image.png", "regions.png"),
+    "fuse": ("fused.png",),
+    "train": ("scribbles.png", "classes.png"),
+}
 
 # Strokes through (x, y) points of scikit-image's `coffee`: the cup, table, red glaze, coffee and spoon.
 _STROKES = {
@@ -45,44 +54,101 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, default="gpuseg-demo", metavar="DIR", help="default: gpuseg-demo"
     )
+    parser.add_argument("--only", nargs="+", choices=_PICTURES, help="run these parts (default: all)")
     add_overwrite_option(parser)
     add_device_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    from gpuseg.backends import resolve
+    from gpuseg.runs.origin import Origin, check_replaceable
+
+    parts = options.only or list(_PICTURES)
+    for name in itertools.chain(*map(_PICTURES.__getitem__, parts)):
+        check_replaceable(options.output / name, Origin("demo", ()), "", options.overwrite)
+    backend = resolve(options.device, options.threads)
+    say(f"Running on {backend.describe()}. The first run compiles code, and later ones start at once.")
+    if not options.only and backend.name == "cpu" and backend.threads > 1:
+        return _side_by_side(backend, options)
+    for part in parts:
+        {"segment": _segment, "fuse": _fuse, "train": _train}[part](backend, options.output)
+    return 0
+
+
+def _side_by_side(backend: "Backend", options: argparse.Namespace) -> int:
+    """Numba compiles one function at a time, so a second process shares a first run.
+
+    It begins with ``fuse``, whose code is then in the cache when ``segment`` comes to need it.
+    """
+    line = [sys.executable, "-m", "gpuseg", "demo", "--only", "fuse", "train", f"--output={options.output}"]
+    line += ["--device=cpu", f"--threads={backend.threads}", *["--overwrite"] * options.overwrite]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as second:
+        try:
+            _segment(backend, options.output)
+            captions, messages = second.communicate()
+        finally:
+            second.terminate()
+    print(captions, end="")
+    for message in messages.splitlines()[1:]:  # The first names the device again.
+        say(message)
+    return second.returncode
+
+
+def _segment(backend: "Backend", folder: Path) -> None:
+    from skimage.data import coffee
+
+    import gpuseg
+    from gpuseg.files.overlay import draw_overlay
+
+    image = coffee()
+    _save(folder / "image.png", image, "scikit-image's sample 'coffee', by Rachel Michetti (CC0)")
+    result = gpuseg.segment(image, device=backend)
+    caption = f"{result.n_regions} regions, with no training"
+    _save(folder / "regions.png", draw_overlay(image, result.labels), caption)
+
+
+def _fuse(backend: "Backend", folder: Path) -> None:
+    import numpy as np
+    from PIL import Image
+    from skimage.data import coffee
+    from skimage.segmentation import slic
+
+    import gpuseg
+    from gpuseg.files.overlay import draw_overlay
+
+    image = np.asarray(Image.fromarray(coffee()).reduce(2))
+    maps = [slic(image, n_segments) for n_segments in (12, 16, 20, 30, 40, 60)]
+    result = gpuseg.fuse(maps, device=backend)
+    caption = f"{result.n_regions} regions, fused from {len(maps)} runs of scikit-image's SLIC"
+    _save(folder / "fused.png", draw_overlay(image, result.labels), caption)
+
+
+def _train(backend: "Backend", folder: Path) -> None:
     import numpy as np
     from skimage.data import coffee
 
     import gpuseg
-    from gpuseg.backends import resolve
     from gpuseg.files.legend import Legend
     from gpuseg.files.overlay import draw_overlay
-    from gpuseg.files.writers import write_picture
-    from gpuseg.runs.origin import Origin, check_replaceable
-
-    for name in _PICTURES:
-        check_replaceable(options.output / name, Origin("demo", ()), "", options.overwrite)
-    backend = resolve(options.device, options.threads)
-    say(f"Running on {backend.describe()}. The first run compiles code, and later ones start at once.")
-
-    def save(name: str, picture: np.ndarray, caption: str) -> None:
-        write_picture(options.output / name, picture, "demo", Origin("demo", ()).fields)
-        print(printable(f"{options.output / name}: {caption}"), flush=True)
 
     image = coffee()
-    save("image.png", image, "scikit-image's sample 'coffee', by Rachel Michetti (CC0)")
-    result = gpuseg.segment(image, device=backend)
-    save("regions.png", draw_overlay(image, result.labels), f"{result.n_regions} regions, with no training")
-
     scribbles = _scribbles(image.shape[0], image.shape[1])
     legend = Legend(tuple(_STROKES))
-    drawn = np.where(
-        scribbles[..., None] > 0, draw_overlay(image, scribbles - (scribbles == 0), legend), image
-    )
-    save("scribbles.png", drawn, f"strokes of {len(_STROKES)} classes on {np.mean(scribbles > 0):.0%} of it")
+    is_drawn = scribbles > 0
+    overlay = draw_overlay(image, np.where(is_drawn, scribbles, -1), legend)
+    caption = f"strokes of {len(_STROKES)} classes on {is_drawn.mean():.0%} of it"
+    _save(folder / "scribbles.png", np.where(is_drawn[..., None], overlay, image), caption)
     model = gpuseg.PixelClassifier(ignore=0, device=backend).fit(image, scribbles)
-    save("classes.png", draw_overlay(image, model.predict(image), legend), "the classes learnt from them")
-    return 0
+    overlay = draw_overlay(image, model.predict(image), legend)
+    _save(folder / "classes.png", overlay, "the classes learnt from them")
+
+
+def _save(path: Path, picture: "np.ndarray", caption: str) -> None:
+    from gpuseg.files.writers import write_picture
+    from gpuseg.runs.origin import Origin
+
+    write_picture(path, picture, "demo", Origin("demo", ()).fields)
+    print(printable(f"{path}: {caption}"), flush=True)
 
 
 def _scribbles(height: int, width: int) -> "np.ndarray":

@@ -56,13 +56,15 @@ def test_doctor_says_where_each_stage_runs(capsys):
         assert part in shown
 
 
-def test_demo_writes_its_pictures_and_keeps_other_files(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_demo_writes_its_pictures_and_keeps_other_files(threads, tmp_path, monkeypatch, capsys):
     pytest.importorskip("lightgbm")
     monkeypatch.chdir(tmp_path)
-    assert main(["demo", "--device", "cpu"]) == 0
+    assert main(["demo", "--device", "cpu", "--threads", threads]) == 0
+    assert len(capsys.readouterr().out.splitlines()) == 5
     pictures = {path.name: gpuseg.read_image(path) for path in Path("gpuseg-demo").iterdir()}
-    assert set(pictures) == {"image.png", "regions.png", "scribbles.png", "classes.png"}
-    assert len({picture.tobytes() for picture in pictures.values()}) == 4
+    assert set(pictures) == {"image.png", "regions.png", "fused.png", "scribbles.png", "classes.png"}
+    assert len({picture.tobytes() for picture in pictures.values()}) == 5
     Path("gpuseg-demo/classes.png").write_text("mine")
     assert main(["demo", "--device", "cpu"]) == 2
     assert "classes.png was not written by gpuseg" in capsys.readouterr().err

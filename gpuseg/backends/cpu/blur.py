@@ -65,7 +65,7 @@ def _blur_rows(
             if _nan_spread(middle, row):
                 for x in range(width):
                     if np.isnan(row[x]) and not np.isnan(middle[x]):
-                        row[x] = _within_run(middle, x, 1, width, across)
+                        row[x] = _within_run(middle, x, np.int64(1), width, across)
 
 
 @jit
