@@ -23,7 +23,8 @@ from gpuseg.files.errors import Refusal, check_decoding, check_length
 from gpuseg.files.grid import Georeference
 from gpuseg.files.samples import Request, Samples
 
-_THREAD_BYTES = 1 << 22
+_THREAD_PIXELS = 1 << 22
+_THREAD_BLOCK_PIXELS = 1 << 16
 _QUIET = threading.Lock()  # Python's warning filters are shared by all threads.
 
 
@@ -48,7 +49,7 @@ class GdalSamples(Samples):
             level = request.level(range(1 + len(dataset.overviews(1)) if request.reading.level else 1))
             if level:
                 self._options["overview_level"] = level - 1
-            if driver == "GTiff" and request.threads > 1 and math.prod(dataset.shape) > _THREAD_BYTES:
+            if request.threads > 1 and _gains_from_threads(dataset):
                 self._options["num_threads"] = request.threads
             if self._options:
                 dataset = self._reopen()
@@ -147,6 +148,13 @@ def _quietly() -> Iterator[None]:
 def _open(path: str, driver: str | None, **options: Any) -> Any:
     with _quietly():
         return rasterio.open(Path(path).absolute(), driver=driver, **options)
+
+
+def _gains_from_threads(dataset: Any) -> bool:
+    """GDAL hands each block to a thread, which costs more than it saves on thin strips or plain pixels."""
+    is_large = math.prod(dataset.shape) > _THREAD_PIXELS
+    has_large_blocks = math.prod(dataset.block_shapes[0]) >= _THREAD_BLOCK_PIXELS
+    return dataset.driver == "GTiff" and is_large and has_large_blocks and bool(dataset.compression)
 
 
 def _files(dataset: Any) -> tuple[str, ...]:
