@@ -16,9 +16,8 @@ def add_offsets(backend: Backend, labels: Array, offsets: np.ndarray) -> None:
 
 def fill_no_data(labels: Array, no_data: Array) -> None:
     """Set int32 ``labels`` to -1 where ``no_data`` is true. The two broadcast."""
-    labels |= -no_data.astype(
-        np.int32
-    )  # -1 has every bit set. This is several times quicker than a masked copy.
+    # -1 has every bit set. This is several times quicker than a masked copy.
+    labels |= -no_data.astype(np.int32)
 
 
 def renumber(backend: Backend, labels: Array) -> tuple[Array, list[int]]:

@@ -109,9 +109,8 @@ def test_regions_choose_their_cheapest_neighbours(backend, seed, is_volume, belo
         else:
             cost = costs[region, partner] * (1 if expected[partner] in (region, -1) else 4)
             assert key & 0xFFFFFFFF == region
-            np.testing.assert_allclose(
-                np.uint32(key >> 32).view(np.float32), cost, 1e-4
-            )  # The hash's 8 bits.
+            # The tolerance is for the hash's 8 bits.
+            np.testing.assert_allclose(np.uint32(key >> 32).view(np.float32), cost, 1e-4)
 
 
 @given(n_pixels=st.integers(1, 300), n_bands=st.sampled_from([1, 3, 1024]), n_colours=st.integers(1, 16))

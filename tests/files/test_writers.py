@@ -218,9 +218,8 @@ def test_a_png_keeps_its_resolution(tmp_path):
     Image.fromarray(BLOCKS).save(tmp_path / "in.jpg", dpi=(300, 150))
     write_labels(tmp_path / "a.png", BLOCKS, grid_of(tmp_path / "in.jpg"))
     with Image.open(tmp_path / "a.png") as picture:
-        assert picture.info["dpi"] == pytest.approx(
-            (300, 150), abs=0.02
-        )  # PNG counts whole pixels per metre.
+        # PNG counts whole pixels per metre.
+        assert picture.info["dpi"] == pytest.approx((300, 150), abs=0.02)
 
 
 def test_fractions_in_a_png_have_16_bits(tmp_path):

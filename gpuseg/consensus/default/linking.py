@@ -69,9 +69,8 @@ def link_pieces(
     leaves = find_leaves(pieces, SEEDS)
     seeds = seeds[leaves.cores]
     n_members = len(evidence.signatures)
-    signatures = evidence.signatures.take(seeds, axis=1).astype(
-        np.uint16
-    )  # A member has fewer regions than that.
+    # A member's regions fit into 16 bits.
+    signatures = evidence.signatures.take(seeds, axis=1).astype(np.uint16)
     apart = count_agreements(signatures, np.ones(n_members, np.uint16))
     np.subtract(n_members, apart, out=apart)
     products = NO_FEATURES
