@@ -1,7 +1,4 @@
-"""Data set runs: throughput, workers, kills, many files and a huge image.
-
-Set GPUSEG_RUN_PARTS to some of the names in ``PARTS``, with commas between them, to run only those.
-"""
+"""Data set runs: throughput, workers, kills, many files and a huge image."""
 
 import io
 import json
@@ -10,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -31,6 +29,15 @@ from benchmarks.harness import Suite, make_image
 from benchmarks.stack_model import can_train
 
 
+def _in_a_new_folder(part: Callable[[Suite, Path], None]) -> Callable[[Suite], None]:
+    def run_part(suite: Suite) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            part(suite, Path(folder))
+
+    return run_part
+
+
+@_in_a_new_folder
 def throughput(suite: Suite, folder: Path) -> None:
     """Folder to folder, against the same images from memory to memory."""
     count = (1000 if suite.quick else 5000) if suite.on_gpu else (20 if suite.quick else 100)
@@ -52,6 +59,7 @@ def throughput(suite: Suite, folder: Path) -> None:
         suite.record("folder to folder", f"{count:,} JPEGs, {preset}", "gpuseg", **figures)
 
 
+@_in_a_new_folder
 def workers(suite: Suite, folder: Path) -> None:
     """Two single-threaded workers against one, the start of the cluster included."""
     if suite.on_gpu or not suite.peer("distributed"):
@@ -72,6 +80,7 @@ def workers(suite: Suite, folder: Path) -> None:
     suite.record("two workers", f"{count} JPEGs", "gpuseg", one_s=seconds[1], two_s=seconds[2], **figures)
 
 
+@_in_a_new_folder
 def kills(suite: Suite, folder: Path) -> None:
     """SIGKILL at random moments of the work, then the same command to the end."""
     n_kills = 2 if suite.quick else 20
@@ -119,6 +128,7 @@ def kills(suite: Suite, folder: Path) -> None:
     assert (n_partial, after) == (0, whole)
 
 
+@_in_a_new_folder
 def many_files(suite: Suite, folder: Path) -> None:
     """One flat folder of small files: the first output, peak memory, and a run with everything done."""
     command = ("predict", _model(suite, folder)) if can_train(suite) else ("segment", "--preset", "paper")
@@ -141,6 +151,7 @@ def many_files(suite: Suite, folder: Path) -> None:
         suite.record("many files", f"{count:,} PNGs of 8x8, {command[0]}", "gpuseg", **figures)
 
 
+@_in_a_new_folder
 def huge_image(suite: Suite, folder: Path) -> None:
     """``predict`` from tiled TIFF to tiled TIFF. The speeds leave out start-up, timed on a tiny image."""
     if not can_train(suite):
@@ -164,13 +175,9 @@ def huge_image(suite: Suite, folder: Path) -> None:
         suite.record("predict a tiled TIFF", f"{side}x{side}", "gpuseg", **figures)
 
 
-PARTS = {part.__name__: part for part in (throughput, workers, kills, many_files, huge_image)}
-
-
 def run(suite: Suite) -> None:
-    for name in os.environ.get("GPUSEG_RUN_PARTS", ",".join(PARTS)).split(","):
-        with tempfile.TemporaryDirectory() as folder:
-            PARTS[name](suite, Path(folder))
+    for part in (throughput, workers, kills, many_files, huge_image):
+        part(suite)
 
 
 def _model(suite: Suite, folder: Path) -> Path:

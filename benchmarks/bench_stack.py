@@ -57,6 +57,7 @@ def run(suite: Suite) -> None:
     if suite.on_gpu:
         check_gpu_training(suite)
     elif not suite.quick:
+        time_many_classes(suite)
         time_library_stack(suite, model, image, mask)
         for name in DATA_SETS if suite.data else ():
             time_data_set(suite, name)
@@ -194,6 +195,20 @@ def time_training(suite: Suite) -> None:
         for tool, learner in learners.items():
             fit = partial(learner.fit, [image], [mask])
             suite.time("PixelClassifier.fit", f"{kind} on {width}x{height}", tool, fit)
+
+
+def time_many_classes(suite: Suite) -> None:
+    """The same 65,536 labelled pixels, in squares that each have a colour and a class."""
+    squares = np.arange(16 * 16).reshape(16, 16).repeat(16, axis=0).repeat(16, axis=1)
+    random = np.random.default_rng(0)
+    for n_classes in suite.size((4, 32, 255), (4,)):
+        mask = squares % n_classes
+        colours = random.uniform(40, 215, (n_classes, 3))
+        image = random.normal(colours[mask], 10).clip(0, 255).astype(np.uint8)
+        ours = gpuseg.PixelClassifier(ignore=(), **suite.options)
+        for tool, learner in {"gpuseg": ours, FOREST: ForestPeer(suite.threads)}.items():
+            fit = partial(learner.fit, [image], [mask])
+            suite.time("PixelClassifier.fit", f"{n_classes} classes on 256x256", tool, fit)
 
 
 def check_gpu_training(suite: Suite) -> None:
