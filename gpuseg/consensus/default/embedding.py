@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gpuseg.backends import Array, Backend
+from gpuseg.backends.primitives.product import matrix_product
 from gpuseg.backends.primitives.regions import measure
 from gpuseg.consensus.numbering import fill_no_data
 from gpuseg.consensus.resample import downsample, nearest, scaled_shape
@@ -35,8 +36,8 @@ def feature_products(backend: Backend, embedding: Array, basins: Array, n_seeds:
     overlaps = measure(backend, pairs, n_seeds * n_patches)[0].reshape(n_seeds, n_patches).astype(np.float32)
     # A patch that lies across a boundary says less about either side.
     purities = overlaps / xp.maximum(overlaps.sum(axis=0), np.float32(1))
-    sums = (overlaps * purities) @ features
-    return backend.to_host(sums @ sums.T)
+    sums = matrix_product(backend, overlaps * purities, features)
+    return backend.to_host(matrix_product(backend, sums, sums.T))
 
 
 def _directions(backend: Backend, features: Array) -> Array | None:
