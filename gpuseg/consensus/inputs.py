@@ -40,7 +40,8 @@ class Input(NamedTuple):
             raise ValueError(f"{error}, or any number with size= in the default preset") from None
         pixels = self.source.read(self.source.bounds)
         if self.mask is not None:
-            valid = backend.to_device(self.mask.read(self.mask.bounds)) != 0
+            marks = backend.to_device(self.mask.read(self.mask.bounds))
+            valid = (marks != 0) & (marks == marks)
             exact = np.promote_types(pixels.dtype, np.float32)
             masked = backend.xp.where(valid, backend.to_device(pixels, exact), np.float32("nan"))
             pixels = masked if on_gpu(pixels) else backend.to_host(masked)

@@ -25,7 +25,8 @@ def dense_members(backend: Backend, members: Sequence[Array], mask: Any) -> tupl
     maps = xp.empty((len(members), *members[0].shape), np.int32)
     counts = np.zeros(len(members), np.int64)
     if mask is not None:
-        mask = backend.to_device(as_mask(mask, members[0].shape)) != 0
+        marks = backend.to_device(as_mask(mask, members[0].shape))
+        mask = (marks != 0) & (marks == marks)
         if not mask.any():
             return xp.full_like(maps, -1), counts
         mask = mask.reshape(-1, mask.shape[-1])

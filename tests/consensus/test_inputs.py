@@ -168,3 +168,10 @@ def test_another_shape_adds_few_launches():
 def test_errors_name_the_cause(options, named):
     with pytest.raises(ValueError, match=named):
         segment(np.eye(8), **options)
+
+
+def test_nan_in_a_mask_is_no_data():
+    halves = np.repeat([[1, 2]], 20, axis=1).repeat(30, axis=0)
+    mask = np.where(np.indices(halves.shape)[0] < 20, 1, np.nan)
+    for result in (segment(halves, mask=mask), gpuseg.fuse([halves, halves], mask=mask, device="cpu")):
+        np.testing.assert_array_equal(result.labels > 0, mask == 1)
