@@ -81,6 +81,8 @@ class Members:
             result = fuse([member[index] for member in self.maps], mask=mask, **options)
             labels[index] = result.labels
             results.append((result.n_regions, result.anmi))
+        if options.get("classes") and self.mask is not None:
+            labels[~self.mask] = -1  # 0 may be a class.
         return labels, sum(count for count, _ in results), float(np.mean([anmi for _, anmi in results]))
 
 

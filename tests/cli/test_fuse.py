@@ -107,3 +107,12 @@ def test_scans_that_store_their_voxels_in_another_order_are_fused_in_place(tmp_p
     for image, path in zip((scan, turned, turned), paths, strict=True):
         nibabel.save(image, path)
     np.testing.assert_array_equal(Members(paths, Reading()).maps, [classes.T] * 3)
+
+
+@pytest.mark.parametrize("lowest", [0, 5])
+def test_no_data_among_classes_stays_no_data(lowest):
+    classes = np.array([0, lowest, 7, -1])[TRUTH]
+    for name in "abc":
+        write_labels(f"classes/{name}.tif", classes, legend=Legend((lowest, 7)))
+    assert fuse("classes", "-o", "f.tif") == 0
+    np.testing.assert_array_equal(gpuseg.read_labels("f.tif"), classes)
