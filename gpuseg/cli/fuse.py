@@ -70,9 +70,9 @@ def run(options: argparse.Namespace) -> int:
         paths, Reading(options.axes, options.series, options.level if is_pyramid_level else None)
     )
     classes = options.classes or (members.are_own_classes and options.regions is None)
-    say(
-        f"{counted(len(members.maps), 'map')} of {'classes' if classes else 'regions'} on {backend.describe()}"
-    )
+    objects = members.are_objects and not classes
+    kind = "classes" if classes else "objects" if objects else "regions"
+    say(f"{counted(len(members.maps), 'map')} of {kind} on {backend.describe()}")
     reassurance = reassure()
     labels, n_regions, anmi = members.fuse(
         beta=options.beta,
@@ -84,9 +84,13 @@ def run(options: argparse.Namespace) -> int:
         device=backend,
     )
     reassurance.cancel()
+    found = "classes fused" if classes else counted(n_regions, "region")
+    if objects:
+        labels = members.objects_among(labels, options.weights)
+        found = counted(max(int(labels.max()), 0), "object")
     legend = members.legend() if classes else None
     stamp = stamp_of("labels", "-", digest, "-")
-    write_labels(output, labels, members.grid, legend, stamp, origin.fields | {"ndim": members.ndim})
-    found = "classes fused" if classes else counted(n_regions, "region")
+    fields = origin.fields | {"ndim": members.ndim}
+    write_labels(output, labels, members.grid, legend, stamp, fields, objects=objects)
     print(printable(f"{found}, ANMI {anmi:.3f}; labels in {output}"))
     return 0

@@ -55,13 +55,20 @@ class Members:
         self.mask = np.logical_and.reduce(masks) if masks else None
         self.grid = replace(files[0].grid, shape=shape, axes=files[0].grid.axes[-n_axes:])
         # Ids that were given plane by plane mean nothing from one plane to the next.
-        by_plane = any(coding.regions and coding.as_written and coding.ndim != 3 for coding in self._codings)
+        numbered = (coding for coding in self._codings if coding.regions or coding.objects)
+        by_plane = any(coding.as_written and coding.ndim != 3 for coding in numbered)
         self.ndim = 3 if "Z" in self.grid.axes and not by_plane else 2
 
     @property
     def are_own_classes(self) -> bool:
         """Whether all are class outputs of gpuseg."""
-        return all(coding.as_written and not coding.regions for coding in self._codings)
+        return all(coding.as_written and not (coding.regions or coding.objects) for coding in self._codings)
+
+    @property
+    def are_objects(self) -> bool:
+        """Whether some are known to number objects on a background of 0, and the others may."""
+        has_regions = any(coding.regions for coding in self._codings)
+        return any(coding.objects for coding in self._codings) and not has_regions
 
     def legend(self) -> Legend:
         """Of all the classes, shown as the first file that has each shows it."""
@@ -84,6 +91,21 @@ class Members:
         if options.get("classes") and self.mask is not None:
             labels[~self.mask] = -1  # 0 may be a class.
         return labels, sum(count for count, _ in results), float(np.mean([anmi for _, anmi in results]))
+
+    def objects_among(self, regions: np.ndarray, weights: Sequence[float] | None) -> np.ndarray:
+        """The fused ``regions`` that lie mostly on the members' objects, numbered on from plane to plane."""
+        objects = np.empty_like(regions)
+        n_objects = 0
+        for index in np.ndindex(self.grid.shape[: -self.ndim]):
+            ids = regions[index]
+            covered = [np.bincount(ids.ravel(), member[index].ravel() > 0) for member in self.maps]
+            is_object = 2 * np.average(covered, axis=0, weights=weights) > np.bincount(ids.ravel())
+            is_object[0] = False
+            numbers = (n_objects + is_object.cumsum()) * is_object
+            numbers[0] = -1
+            objects[index] = numbers[ids]
+            n_objects += int(is_object.sum())
+        return objects
 
 
 def _in_order_of(grid: Grid, file: LabelFile) -> LabelFile:

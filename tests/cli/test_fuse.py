@@ -116,3 +116,14 @@ def test_no_data_among_classes_stays_no_data(lowest):
         write_labels(f"classes/{name}.tif", classes, legend=Legend((lowest, 7)))
     assert fuse("classes", "-o", "f.tif") == 0
     np.testing.assert_array_equal(gpuseg.read_labels("f.tif"), classes)
+
+
+def test_objects_are_fused_by_their_outlines_and_not_by_their_numbers():
+    objects = np.pad(TRUTH, 5)
+    objects[0] = -1
+    for name, numbers in zip("abc", ([1, 2, 3], [2, 3, 1], [3, 1, 2]), strict=True):
+        stack = np.array([0, *numbers, -1])[np.stack([objects, objects])]
+        write_labels(f"objects/{name}.tif", stack, fields={"ndim": 2}, objects=True)
+    assert fuse("objects", "-o", "f.tif") == 0
+    assert read_note("f.tif")["objects"]
+    np.testing.assert_array_equal(gpuseg.read_labels("f.tif"), [objects, objects + 3 * (objects > 0)])
