@@ -14,7 +14,7 @@ from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.label_source import LabelSource, from_array
 from gpuseg.files.labels import LabelFile, load_labels
 from gpuseg.files.legend import Legend, distinct
-from gpuseg.files.placing import on_grid
+from gpuseg.files.placing import crs_of, on_grid
 from gpuseg.files.stamps import read_kind
 from gpuseg.runs.inputs import expand_patterns
 
@@ -45,15 +45,17 @@ class Members:
         )
         n_axes = files[0].values.ndim if are_stacks else 2
         shape = files[0].values.shape[-n_axes:]
+        placed = next((at for at, file in enumerate(files) if file.grid.georeference), 0)
+        grid = files[placed].grid
         for path, file in zip(paths, files, strict=True):
             own = file.values.shape if are_stacks else file.values.shape[-2:]
             if own != shape:
                 raise ValueError(f"{path} has shape {own} but {paths[0]} has {shape}; pass maps of one image")
-            _check_place(path, file.grid, paths[0], files[0].grid)
+            _check_place(path, file.grid, paths[placed], grid)
         self.maps = [member for file in files for member in file.values.reshape(-1, *shape)]
         masks = [file.valid.reshape(-1, *shape).all(axis=0) for file in files if file.valid is not None]
         self.mask = np.logical_and.reduce(masks) if masks else None
-        self.grid = replace(files[0].grid, shape=shape, axes=files[0].grid.axes[-n_axes:])
+        self.grid = replace(grid, shape=shape, axes=grid.axes[-n_axes:])
         # Ids that were given plane by plane mean nothing from one plane to the next.
         numbered = (coding for coding in self._codings if coding.regions or coding.objects)
         by_plane = any(coding.as_written and coding.ndim != 3 for coding in numbered)
@@ -125,3 +127,16 @@ def _check_place(path: Path, grid: Grid, first_path: Path, first: Grid) -> None:
     theirs = first.georeference and first.georeference.transform
     if own and theirs and not np.allclose(own, theirs, rtol=1e-9, atol=1e-3 * np.hypot(own[0], own[1])):
         raise ValueError(f"{os.fspath(path)} lies on another grid than {first_path}; pass maps of one image")
+    if len({_code_of(crs_of(grid)), _code_of(crs_of(first))} - {None}) > 1:
+        raise ValueError(
+            f"{os.fspath(path)} has another projection than {first_path}; pass maps of one image"
+        )
+
+
+def _code_of(crs: str | None) -> int | None:
+    """Programs word one projection in many ways."""
+    if not crs:
+        return None
+    from rasterio.crs import CRS
+
+    return CRS.from_wkt(crs).to_epsg()

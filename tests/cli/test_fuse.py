@@ -11,6 +11,7 @@ from gpuseg.files.legend import Legend
 from gpuseg.files.stamps import read_note
 from gpuseg.files.writers import write_labels, write_picture
 from gpuseg.runs.fusing import Members
+from tests.files.test_tables import mapped
 from tests.mask_files import palette_file
 
 TRUTH = np.repeat([[1, 2, 3]], 10, axis=1).repeat(20, axis=0)
@@ -127,3 +128,12 @@ def test_objects_are_fused_by_their_outlines_and_not_by_their_numbers():
     assert fuse("objects", "-o", "f.tif") == 0
     assert read_note("f.tif")["objects"]
     np.testing.assert_array_equal(gpuseg.read_labels("f.tif"), [objects, objects + 3 * (objects > 0)])
+
+
+def test_any_member_may_place_the_result_on_the_map(capsys):
+    for zone in (17, 18):
+        mapped(f"{zone}.tif", f"EPSG:326{zone}", (10, 0, 5e5, 0, -10, 4e6), TRUTH.astype(np.uint8))
+    members = Members([Path("maps/a.png"), Path("17.tif")], Reading())
+    assert members.grid.georeference.transform == (10, 0, 5e5, 0, -10, 4e6)
+    assert fuse("maps/a.png", "17.tif", "18.tif", "-o", "f.tif") == 2
+    assert "another projection" in capsys.readouterr().err
