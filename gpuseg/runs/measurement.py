@@ -19,6 +19,7 @@ from gpuseg.files.label_source import LabelSource
 from gpuseg.files.labels import open_labels, open_stored
 from gpuseg.files.mask_files import as_ids
 from gpuseg.files.pairing import is_folder, pair_files
+from gpuseg.files.placing import NoOverlap, on_grid
 from gpuseg.files.stamps import read_kind, read_note
 from gpuseg.files.tables import Table, Tabulator
 
@@ -105,9 +106,18 @@ def _opened(pair: Pair, options: Options) -> Iterator[tuple[LabelSource, OpenIma
     with ExitStack() as stack:
         image = stack.enter_context(open_image(pair.image, options.reading)) if pair.image else None
         labels = stack.enter_context(_open_labels(pair, options.reading, options.kind == "objects"))
-        if image and image.shape != labels.shape:
-            raise ValueError(f"{pair.labels} has shape {labels.shape} but {pair.image} has {image.shape}")
-        yield labels, image
+        yield _placed(labels, image, pair) if image else labels, image
+
+
+def _placed(labels: LabelSource, image: OpenImage, pair: Pair) -> LabelSource:
+    """The labels where the image's pixels lie. A map or a scan may store the same ones in another order."""
+    try:
+        placed = on_grid(labels, image.grid) if sorted(labels.shape) == sorted(image.shape) else None
+    except NoOverlap:
+        raise ValueError(f"{pair.labels} does not overlap {pair.image}; pass labels of that image") from None
+    if placed is None:
+        raise ValueError(f"{pair.labels} has shape {labels.shape} but {pair.image} has {image.shape}")
+    return placed
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from PIL import Image
 
 from gpuseg.cli import main
 from gpuseg.files.writers import write_labels
-from tests.files.test_tables import calibrated, columns, numbers
+from tests.files.test_tables import calibrated, columns, mapped, numbers
 from tests.objects.scenes import balls, photograph
 
 TRUTH = balls((40, 50), 6, 4)
@@ -81,3 +81,26 @@ def test_only_its_own_table_is_replaced(folders):
     assert [main(["measure", "labels", "-o", "a.csv"]) for _ in range(2)] == [0, 0]
     assert main(["measure", "labels/b_mask.png", "-o", "a.csv"]) == 2
     assert main(["measure", "labels/b_mask.png", "-o", "a.csv", "--overwrite"]) == 0
+
+
+def test_labels_meet_their_image_on_the_map(folders, capsys):
+    labels = TRUTH.astype(np.uint8)
+    mapped("image.tif", "EPSG:32617", (10, 0, 5e5, 0, -10, 4e6), 10 * labels)
+    mapped("south_up.tif", "EPSG:32617", (10, 0, 5e5, 0, 10, 4e6 - 400), labels[::-1])
+    mapped("far.tif", "EPSG:32617", (10, 0, 6e5, 0, -10, 4e6), labels)
+    assert main(["measure", "south_up.tif", "image.tif", "-o", "a.csv"]) == 0
+    assert numbers(columns("a.csv")["intensity_mean"]).tolist() == [10, 20, 30, 40]
+    assert numbers(columns("a.csv")["area (m^2)"]) == pytest.approx(100 * AREAS)
+    assert main(["measure", "far.tif", "image.tif", "-o", "b.csv"]) == 2
+    assert "does not overlap" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("turn", [[[0, -1], [1, -1], [2, 1]], [[1, -1], [0, 1], [2, 1]]])
+def test_labels_meet_their_scan_in_any_orientation(folders, turn):
+    nibabel = pytest.importorskip("nibabel")
+    labels = np.stack([TRUTH.astype(np.uint8)] * 5).T
+    affine = np.diag([1.0, 2, 3, 1])
+    nibabel.save(nibabel.Nifti1Image(10 * labels, affine), "scan.nii")
+    nibabel.save(nibabel.Nifti1Image(labels, affine).as_reoriented(turn), "turned.nii")
+    assert main(["measure", "turned.nii", "scan.nii", "-o", "a.csv"]) == 0
+    assert numbers(columns("a.csv")["intensity_mean"]).tolist() == [10, 20, 30, 40]
