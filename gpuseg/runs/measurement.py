@@ -91,6 +91,8 @@ def _measure_pair(backend: Backend, pair: Pair, options: Options) -> list[Table]
         # Labels that gpuseg made plane by plane do not number solids.
         is_volume = "Z" in grid.axes and not (labels.coding.as_written or labels.coding.alternatives)
         ndim = options.ndim or labels.coding.ndim or 2 + is_volume
+        if options.spacing and len(grid.spacing or ()) < min(ndim, labels.ndim):
+            raise ValueError(f"spacing is {options.spacing}; pass Z,Y,X for a volume, or --ndim 2")
         names = dict(labels.coding.names)
         if labels.coding.kind == "colours":
             names = {value: f"#{value:06X}" for value in labels.held_values()} | names

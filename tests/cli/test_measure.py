@@ -104,3 +104,10 @@ def test_labels_meet_their_scan_in_any_orientation(folders, turn):
     nibabel.save(nibabel.Nifti1Image(labels, affine).as_reoriented(turn), "turned.nii")
     assert main(["measure", "turned.nii", "scan.nii", "-o", "a.csv"]) == 0
     assert numbers(columns("a.csv")["intensity_mean"]).tolist() == [10, 20, 30, 40]
+
+
+def test_a_volume_needs_three_sizes(folders, capsys):
+    calibrated("volume.tif", np.stack([TRUTH.astype(np.uint16)] * 5), "ZYX")
+    assert main(["measure", "volume.tif", "-o", "a.csv", "--spacing", "2,2"]) == 2
+    assert "pass Z,Y,X" in capsys.readouterr().err
+    assert main(["measure", "volume.tif", "-o", "a.csv", "--spacing", "2,2", "--ndim", "2"]) == 0
