@@ -1,5 +1,6 @@
 """Measuring many label files into one table."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -28,6 +29,8 @@ _BOX_SIDE = 4096
 _MOSTLY = 0.75
 _SEVERAL_FILES = 3
 _FEW_CLASSES = 16
+_NESTED_CLASSES = 8  # Up to this many single pieces with holes may be layers of one thing.
+_SHOWINGS_TRIED = 64
 
 
 class Options(NamedTuple):
@@ -172,7 +175,7 @@ def _kind_of(pairs: list[Pair], reading: Reading) -> str:
     if stated:
         return stated.popitem()[0]
     n_showings = 0
-    n_in_one_piece = 0
+    n_in_one_piece = 0.0
     value_sets = set()
     for pair in pairs:
         census = Census()
@@ -180,16 +183,31 @@ def _kind_of(pairs: list[Pair], reading: Reading) -> str:
             with _open_labels(pair, reading, as_objects=False) as labels:
                 for box in block_boxes(labels):
                     census.add(labels.read(box)[..., 0])
+                values = [value for value in census.pixels if value > 0]
+                own_showings = sum(census.showings[value] for value in values)
+                own_pieces: float = sum(census.in_one_piece[value] for value in values)
+                if len(values) > _NESTED_CLASSES and own_pieces <= _MOSTLY * own_showings:
+                    tried = list(itertools.islice(_are_joined(labels), _SHOWINGS_TRIED))
+                    own_pieces = own_showings * sum(tried) / len(tried)
         except (ValueError, OSError):
             continue
-        values = [value for value in census.pixels if value > 0]
         value_sets.add(frozenset(values))
         if len(values) > 1 and not labels.coding.names:
-            n_showings += sum(census.showings[value] for value in values)
-            n_in_one_piece += sum(census.in_one_piece[value] for value in values)
+            n_showings += own_showings
+            n_in_one_piece += own_pieces
     if len(pairs) >= _SEVERAL_FILES and len(value_sets) == 1 and len(value_sets.pop()) <= _FEW_CLASSES:
         return "classes"  # Organs, say, of which each file has one.
     return "objects" if n_in_one_piece > _MOSTLY * n_showings else "classes"
+
+
+def _are_joined(labels: LabelSource) -> Iterator[bool]:
+    """Whether each value of each plane is one piece, which may have holes, as a ring, or hang by corners, as a fibre."""
+    from scipy.ndimage import label
+
+    for box in block_boxes(labels):
+        for plane in labels.read(box).reshape(-1, *box.shape[-2:]):
+            for value in np.unique(plane[plane > 0]):
+                yield label(plane == value, np.ones((3, 3)))[1] == 1
 
 
 def _holds_labels(path: Path) -> bool:

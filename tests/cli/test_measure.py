@@ -111,3 +111,18 @@ def test_a_volume_needs_three_sizes(folders, capsys):
     assert main(["measure", "volume.tif", "-o", "a.csv", "--spacing", "2,2"]) == 2
     assert "pass Z,Y,X" in capsys.readouterr().err
     assert main(["measure", "volume.tif", "-o", "a.csv", "--spacing", "2,2", "--ndim", "2"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "heading"), [("rings", "label"), ("fibres", "label"), ("patches", "class")]
+)
+def test_rings_and_fibres_are_objects(folders, shape, heading):
+    y, x = np.indices((80, 80))
+    labels = {
+        "rings": (abs(np.hypot(y % 20 - 10, x % 20 - 10) - 6) < 2) * (1 + y // 20 * 4 + x // 20),
+        "fibres": ((x + y) % 5 == 0) * (x + y),
+        "patches": np.random.default_rng(0).integers(0, 12, (16, 16))[y // 5, x // 5],
+    }[shape]
+    np.save("a.npy", labels)
+    assert main(["measure", "a.npy", "-o", "a.csv"]) == 0
+    assert heading in columns("a.csv")
