@@ -121,7 +121,7 @@ class Tabulator:
         table |= {"label": sums.labels, units.named("area", self._ndim): area}
         table |= units.positions(in_pixels.centroid)
         table |= in_pixels.columns(["bbox"], number_channels=False) | intensities
-        scaled = Properties(np, sums, sides, steps)
+        scaled = Properties(np, sums, sides, steps, units.slant_at(in_pixels.centroid))
         table[units.named("axis_major_length")] = scaled.axis_major_length
         table[units.named("axis_minor_length")] = scaled.axis_minor_length
         if self._has_perimeters:

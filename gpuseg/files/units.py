@@ -72,6 +72,19 @@ class Units(NamedTuple):
         """The sides and the mean area of the pixels of regions. They differ only on a map in degrees."""
         if not self.transform:
             return self.spacing, math.prod(self.spacing)
+        a, b, d, e = self._on_ground(centroid, row_variance)
+        return (np.hypot(b, e), np.hypot(a, d)), abs(a * e - b * d)
+
+    def slant_at(self, centroid: Sequence[np.ndarray]) -> Any:
+        """The cosine of the angle between the rows and the columns of a map."""
+        if not self.transform:
+            return None
+        a, b, d, e = self._on_ground(centroid, 0)
+        return (a * b + d * e) / (np.hypot(b, e) * np.hypot(a, d))
+
+    def _on_ground(self, centroid: Sequence[np.ndarray], row_variance: Any) -> tuple[Any, Any, Any, Any]:
+        """The a, b, d and e of the transform, in the unit of lengths."""
+        assert self.transform is not None
         a, b, _, d, e, _ = self.transform
         east = north = 1.0
         if self.radians:
@@ -82,5 +95,4 @@ class Units(NamedTuple):
             half_span = np.sqrt(3 * row_variance) * e * self.radians
             east = across * np.cos(latitude) * np.sinc(half_span / np.pi)
             north = across * (1 - _ECCENTRICITY_SQUARED) / flattening
-        sides = (np.hypot(b * east, e * north), np.hypot(a * east, d * north))
-        return sides, abs(a * e - b * d) * east * north
+        return a * east, b * east, d * north, e * north

@@ -44,7 +44,10 @@ def choose_properties(properties: Iterable[str] | None, ndim: int, has_image: bo
 class Properties:
     """Each property is an array with a value for each region, or a list of them with one for each axis or channel."""
 
-    def __init__(self, xp: Any, sums: Sums, spacing: Sequence[Any], outline_steps: Array = None) -> None:
+    def __init__(
+        self, xp: Any, sums: Sums, spacing: Sequence[Any], outline_steps: Array = None, slant: Any = None
+    ) -> None:
+        """``slant`` is the cosine of the angle between the two axes of a sheared grid."""
         self.label = sums.labels
         self._xp = xp
         self._counts, self._spreads, self._products = sums.moments
@@ -53,6 +56,7 @@ class Properties:
         self._channels = range(self._ndim, self._spreads.shape[1])
         self._spacing = spacing
         self._outline_steps = outline_steps
+        self._slant = slant
 
     def columns(self, names: Iterable[str], *, number_channels: bool) -> dict[str, Array]:
         """As ``regionprops_table`` names them."""
@@ -174,6 +178,11 @@ class Properties:
         xp = self._xp
         if self._ndim == 2:
             (down, shared), (_, across) = self.covariance
+            if self._slant is not None:
+                upright = 1 - self._slant**2
+                down = down + self._slant * (2 * shared + self._slant * across)
+                shared = (shared + self._slant * across) * xp.sqrt(upright)
+                across = across * upright
             middle = (down + across) / 2
             radius = xp.sqrt(((down - across) / 2) ** 2 + shared**2)
             return [middle + radius, xp.maximum(middle - radius, 0)]

@@ -159,3 +159,13 @@ def test_a_geopackage_lies_on_the_map(cpu, tmp_path, kind, count, crs):
     assert table["centroid-x"] == pytest.approx(shapely.get_x(shapely.centroid(shapes)), abs=1e-6)
     assert table["centroid-y"] == pytest.approx(shapely.get_y(shapely.centroid(shapes)), abs=1e-6)
     assert len(pyogrio.read(feed(polygon_sink, path, image, LABELS * 0 - 1, kind, cpu))[2]) == 0
+
+
+def test_axes_are_measured_on_a_sheared_map(cpu, tmp_path):
+    image = mapped(tmp_path / "a.tif", "EPSG:32617", (10, 8, 6e5, 1, -10, 4e6))
+    table = columns(feed(table_sink, tmp_path / "a.csv", image, LABELS, "objects", cpu))
+    for row, label in enumerate((2, 5, 7)):
+        down, across = np.nonzero(label == LABELS)
+        variances = np.linalg.eigvalsh(np.cov(10 * across + 8 * down, across - 10 * down, bias=True))
+        lengths = [float(table[f"axis_{name}_length (m)"][row]) for name in ("minor", "major")]
+        assert lengths == pytest.approx(4 * np.sqrt(variances))
