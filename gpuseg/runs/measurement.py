@@ -201,7 +201,7 @@ def _kind_of(pairs: list[Pair], reading: Reading) -> str:
 
 
 def _are_joined(labels: LabelSource) -> Iterator[bool]:
-    """Whether each value of each plane is one piece, which may have holes, as a ring, or hang by corners, as a fibre."""
+    """Whether each value of each plane is one piece, if holes (a ring) and corners (a fibre) do not break it."""
     from scipy.ndimage import label
 
     for box in block_boxes(labels):
