@@ -19,7 +19,7 @@ from gpuseg.metrics import nmi
 
 WHOLE_UP_TO = 512
 """Regions of the median member, or asked for, up to which the image is fused in one piece."""
-_GROUND_SIZE = 32  # The largest region is a background if it has over this many times the mean size.
+_GROUND_SIZE = 32  # In mean sizes of a region.
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,13 @@ def fuse_parts(
 
 
 def _find_ground(backend: Backend, member: Array, n_labels: int) -> Array | None:
+    """The largest region, if it is far larger than the rest, or runs between them over most of the image."""
     sizes = backend.to_host(measure(backend, member[None], n_labels)[0])
-    return member == int(sizes.argmax()) if sizes.max() > _GROUND_SIZE * sizes.mean() else None
+    largest = member == int(sizes.argmax())
+    axes = range(member.ndim)
+    lines = (largest.any(axis=tuple(other for other in axes if other != axis)) for axis in axes)
+    is_wide = all(2 * int(crossed.sum()) > len(crossed) for crossed in lines)
+    return largest if is_wide or sizes.max() > _GROUND_SIZE * sizes.mean() else None
 
 
 def _overlaps(backend: Backend, ids: Array, where: Array) -> np.ndarray:

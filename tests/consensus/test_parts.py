@@ -37,15 +37,16 @@ def test_a_volume_is_fused_in_parts_too():
     assert result.cut(600).max() == 600 and result.confidence.min() == 1
 
 
-@pytest.mark.parametrize("radius", [4, 5.4])
-def test_many_objects_on_a_background_come_back_whole(radius, monkeypatch):
-    monkeypatch.setattr("gpuseg.consensus.fuse_maps.WHOLE_UP_TO", 64)
-    monkeypatch.setattr("gpuseg.consensus.fusion_in_parts.WHOLE_UP_TO", 64)
+@pytest.mark.parametrize("radius", [4, 6.5])
+def test_many_objects_on_a_background_come_back_whole(backend, radius, monkeypatch):
     y, x = np.indices((168, 168))
     truth = (np.hypot(y % 12 - 6, x % 12 - 6) < radius) * (1 + y // 12 * 14 + x // 12)
     maps = [np.roll(truth, shift, (0, 1)) for shift in ((0, 0), (1, 0), (0, 1))]
-    result = gpuseg.fuse(maps, device="cpu")
-    assert gpuseg.metrics.matching(result.labels, truth + 1, 0.8).f1 > 0.98
-    assert np.mean(result.labels[truth == 0] == result.labels[0, 0]) > 0.95
+    whole = gpuseg.fuse(maps, device="cpu")
+    for module in (fuse_maps, fusion_in_parts):
+        monkeypatch.setattr(module, "WHOLE_UP_TO", 64)
+    result = gpuseg.fuse(maps, device=backend)
+    assert result.anmi == pytest.approx(whole.anmi, abs=0.01)
+    assert gpuseg.metrics.matching(result.labels, truth + 1, 0.7).recall == 1
     for n_regions in (1, 5, 197, result.max_regions):
         assert result.cut(n_regions).max() == n_regions
