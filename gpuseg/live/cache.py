@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuseg.backends import Array, Backend
-from gpuseg.classifier.extraction import Extractor, Planes, Slab, Window
+from gpuseg.classifier.extraction import Extractor, Planes, Slab, Window, features_of
 from gpuseg.core.box import Box
 
 
@@ -21,7 +21,7 @@ class Block(NamedTuple):
 
 
 class FeatureCache:
-    """Boxes have three axes, as everywhere in the extraction. Calls may not overlap."""
+    """Boxes have three axes, and are in the pixels of their image. Calls may not overlap."""
 
     def __init__(self, backend: Backend, extractor: Extractor, ndim: int, budget: int) -> None:
         self._backend = backend
@@ -39,11 +39,11 @@ class FeatureCache:
 
     def tiles_in(self, planes: Planes, box: Box) -> Iterator[Box]:
         """The tiles that ``box`` meets."""
-        covered = box.grown(0, planes.bounds, self.tile_shape)
+        covered = box.grown(0, planes.own_bounds, self.tile_shape)
         return (self.tile_at(planes, part.start) for part in covered.grid(self.tile_shape))
 
     def tile_at(self, planes: Planes, corner: tuple[int, ...]) -> Box:
-        return Box.whole(self.tile_shape).moved(corner).overlap(planes.bounds)
+        return Box.whole(self.tile_shape).moved(corner).overlap(planes.own_bounds)
 
     def blocks(self, planes: Planes, tile: Box, *, urgent: bool) -> list[Block]:
         """Only an ``urgent`` tile displaces others, so that a sweep does not drive out what is in view."""
@@ -63,6 +63,8 @@ class FeatureCache:
         return blocks
 
     def _extract(self, planes: Planes, tile: Box) -> list[Block]:
+        if planes.resampling:
+            return [self._resampled(planes, tile)]
         backend = self._backend
         extractor = self._extractor
         window = Window(backend, extractor, planes, extractor.halo(planes).around(tile).window)
@@ -70,6 +72,13 @@ class FeatureCache:
         for slab in window.slabs(tile):
             blocks += backend.share(functools.partial(_block, slab), extractor.blocks(backend, slab.core))
         return blocks
+
+    def _resampled(self, planes: Planes, tile: Box) -> Block:
+        """The features are made on the grid of the first image, and brought back."""
+        backend = self._backend
+        features = backend.to_device(features_of(backend, self._extractor, planes, tile))
+        valid = backend.xp.isfinite(planes.read_own(backend, tile)).all(axis=3)
+        return Block(tile, backend.xp.ascontiguousarray(features.reshape(tile.size, -1).T), valid)
 
 
 def _block(slab: Slab, backend: Backend, box: Box) -> Block:

@@ -33,7 +33,7 @@ class PaintedImage:
         """The features and the classes of labelled pixels with data. Only new ones need their tiles."""
         positions, values = _drawn(self.scribbles)
         new = np.array([position for position in positions if position not in self._known], np.int64)
-        stack_shape = self.stacks[0].bounds.shape
+        stack_shape = self.stacks[0].own_bounds.shape
         steps, *places = np.unravel_index(new, (len(self.stacks), *stack_shape))
         points = np.stack(places, axis=1)
         corners = np.column_stack([steps, points // cache.tile_shape * cache.tile_shape])

@@ -138,3 +138,18 @@ def test_bad_input_is_named():
         live.update(scribbles, (3, 4))
     with pytest.raises(ValueError, match="channel_axis"):
         LiveClassifier(np.zeros((20, 30, 40)))
+
+
+@pytest.mark.parametrize("first_is_fine", [True, False])
+def test_a_volume_of_another_pixel_size_is_painted_in_its_own_pixels(first_is_fine):
+    image, truth, scribbles = scene((4, 48, 160))
+    fine = (image.astype(np.float32), truth, scribbles, (1, 1, 1))
+    coarse = (*(array[:, ::2, ::2].copy() for array in fine[:3]), (1, 2, 2))
+    first, (volume, truth, scribbles, spacing) = (fine, coarse) if first_is_fine else (coarse, fine)
+    volume[1, 3, 5] = np.nan
+    live = LiveClassifier(first[0], ndim=3, spacing=first[3], memory=1 << 26, device="cpu", threads=1)
+    live.open(volume, spacing=spacing)
+    labels = live.update(scribbles)
+    assert (labels == truth).mean() > 0.85
+    assert np.argwhere(labels == -1).tolist() == [[1, 3, 5]]
+    np.testing.assert_array_equal(live.update(scribbles, np.s_[1:, 5:, 60:]), labels[1:, 5:, 60:])
