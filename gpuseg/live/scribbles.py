@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuseg.classifier.glimpse import is_labelled
 from gpuseg.classifier.inputs import read_on_host
 from gpuseg.core.atomic import replacing
 from gpuseg.core.box import Box
@@ -47,17 +48,14 @@ class Scribbles:
 
     @classmethod
     def from_mask(cls, mask: Source, ignore: Sequence[int], blank: int = 0, dtype: Any = np.uint8) -> Self:
-        """The pixels of a mask that are neither negative nor in ``ignore``."""
+        """The pixels of a mask that are neither negative, NaN nor in ``ignore``."""
         scribbles = cls(mask.shape, blank, dtype)
         positions, values = [], []
         for box in mask.bounds.split(_SCAN_PIXELS, mask.shape):
             block = read_on_host(mask, box)[..., 0]
-            is_labelled = ~(block < 0)
-            for value in ignore:
-                is_labelled &= block != value
-            where = np.flatnonzero(is_labelled)
-            positions.append(scribbles._ranks(where, box))
-            values.append(scribbles._checked(block[is_labelled]))
+            labelled = is_labelled(block, tuple(ignore))
+            positions.append(scribbles._ranks(np.flatnonzero(labelled), box))
+            values.append(scribbles._checked(block[labelled]))
         return scribbles._hold(positions, values)
 
     @property
@@ -77,11 +75,11 @@ class Scribbles:
     def __setitem__(self, window: tuple[slice, ...], values: Any) -> None:
         box = Box.from_slices(np.index_exp[window], self.shape)
         values = np.broadcast_to(values, box.shape)
-        is_labelled = values != self.blank
+        labelled = values != self.blank
         replaced, _ = self._inside(box)
         self._hold(
-            [np.delete(self.positions, replaced), self._ranks(np.flatnonzero(is_labelled), box)],
-            [np.delete(self.values, replaced), self._checked(values[is_labelled])],
+            [np.delete(self.positions, replaced), self._ranks(np.flatnonzero(labelled), box)],
+            [np.delete(self.values, replaced), self._checked(values[labelled])],
         )
 
     def __or__(self, other: "Scribbles") -> Self:

@@ -153,3 +153,9 @@ def test_a_volume_of_another_pixel_size_is_painted_in_its_own_pixels(first_is_fi
     assert (labels == truth).mean() > 0.85
     assert np.argwhere(labels == -1).tolist() == [[1, 3, 5]]
     np.testing.assert_array_equal(live.update(scribbles, np.s_[1:, 5:, 60:]), labels[1:, 5:, 60:])
+
+
+def test_nan_is_unlabelled_as_in_fit():
+    image, _, scribbles = scene()
+    live = LiveClassifier(image, device="cpu", threads=1)
+    np.testing.assert_array_equal(live.update(np.where(scribbles, scribbles, np.nan)), live.update(scribbles))
