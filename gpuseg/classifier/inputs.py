@@ -120,6 +120,12 @@ def is_in_memory(source: Source) -> bool:
     )
 
 
+def array_behind(source: Source) -> Any:
+    """The array that a source reads, or None."""
+    whole = source.whole if isinstance(source, _Bands) else source
+    return whole.array if isinstance(whole, ArraySource) else None
+
+
 def read_excerpts(source: Source) -> list[np.ndarray]:
     """Pieces that stand for a source, each (..., C) on the host. They depend only on its shape and values.
 
@@ -160,7 +166,7 @@ class _Bands(Source):
     """Some channels of a source."""
 
     def __init__(self, whole: Source, bands: tuple[int, ...]) -> None:
-        self._whole = whole
+        self.whole = whole
         self._channels = np.array(bands) - 1
         self.shape = whole.shape
         self.axes = whole.axes
@@ -171,10 +177,10 @@ class _Bands(Source):
         self.chunks = whole.chunks
 
     def read(self, box: Box) -> Array:
-        return self._whole.read(box)[..., self._channels]
+        return self.whole.read(box)[..., self._channels]
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._whole.__dlpack_device__()
+        return self.whole.__dlpack_device__()
 
 
 def _with_bands(source: Source, bands: tuple[int, ...] | None, name: str) -> Source:

@@ -12,7 +12,7 @@ from gpuseg.backends import Array, Backend, on_gpu
 from gpuseg.classifier.admission import admit
 from gpuseg.classifier.extraction import features_of, tiles_of
 from gpuseg.classifier.forms import Conversion
-from gpuseg.classifier.inputs import zoom_of
+from gpuseg.classifier.inputs import array_behind, zoom_of
 from gpuseg.classifier.model import Evaluator
 from gpuseg.classifier.prediction import NO_DATA, Outputs, Request, Target, mark_holes, predict_tile
 from gpuseg.classifier.stacks import Planes, stacks_in
@@ -20,7 +20,7 @@ from gpuseg.core.box import Box, per_axis
 from gpuseg.core.source import ArraySource, Source
 from gpuseg.execute.batches import Demand, run_batches
 from gpuseg.execute.jobs import run_jobs
-from gpuseg.execute.lazy import DaskSource, map_tiles
+from gpuseg.execute.lazy import DaskSource, is_dask, map_tiles
 from gpuseg.execute.tiles import Tile
 from gpuseg.features.planes import FILL_REACH
 from gpuseg.features.sets import ALIGNMENT
@@ -179,8 +179,11 @@ class Predictor(NamedTuple):
         shape = tuple(self._layouts(source.shape)[name][0])
         if tuple(getattr(out, "shape", ())) != shape:
             raise ValueError(f"out has shape {getattr(out, 'shape', None)}; pass an array of shape {shape}")
+        _require_own_storage(out, source)
         if name == "labels":
             _require_room(out, self.request.model.classes)
+        elif (dtype := np.dtype(getattr(out, "dtype", np.float32))).kind != "f":
+            raise ValueError(f"out is {dtype}, which cannot hold {name}; pass an array of float32")
         chunks = getattr(out, "chunks", None) or (1,) * source.ndim
         chunks = getattr(out, "shards", None) or chunks
         steps = [
@@ -252,6 +255,18 @@ class Predictor(NamedTuple):
             "probabilities": ((*shape, len(self.request.model.classes)), np.float32),
             "confidence": (shape, np.float32),
         }
+
+
+def _require_own_storage(out: Any, source: Source) -> None:
+    """Tiles are read with their surroundings, so results that replace the pixels would spoil the next tile."""
+    if is_dask(out):
+        raise TypeError("out is a Dask array, which stores nothing; pass the array that is to be written")
+    image = array_behind(source)
+    are_on_host = isinstance(out, np.ndarray) and isinstance(image, np.ndarray)
+    if out is image or (are_on_host and np.shares_memory(out, image)):
+        raise ValueError(
+            "out is the image itself, which is still read while out is written; pass another array"
+        )
 
 
 def _require_room(out: Any, labels: np.ndarray) -> None:

@@ -130,8 +130,9 @@ def _cut(chunks: tuple[int, ...], side: int, reach: int) -> tuple[int, ...]:
     """The lengths of tiles along an axis: about ``side``, at least ``reach``, and of whole chunks where those fit."""
     total = sum(chunks)
     side = max(side, reach)
-    if reach <= side // chunks[0] * chunks[0] and side >= chunks[0]:
-        side -= side % chunks[0]
+    chunk = next(filter(None, chunks))
+    if reach <= side // chunk * chunk and side >= chunk:
+        side -= side % chunk
     starts = [start for start in range(0, total, side) if start == 0 or total - start >= reach]
     return tuple(stop - start for start, stop in itertools.pairwise([*starts, total]))
 

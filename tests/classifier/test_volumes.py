@@ -180,3 +180,24 @@ def test_dask_chunks_on_a_gpu_stay_there(solid, cuda):
     chunked = array.from_array(cuda.to_device(OTHER), 16, asarray=False)
     labels = solid.set_params(device=cuda).predict(chunked).compute()
     np.testing.assert_array_equal(cuda.to_host(labels), expected)
+
+
+def test_an_out_that_would_spoil_the_result_is_refused(solid):
+    array = pytest.importorskip("dask.array")
+    volume = OTHER.copy()
+    watched = Watched(volume)
+    for image, out in [(volume, volume[:]), (watched, watched)]:
+        with pytest.raises(ValueError, match="out is the image itself"):
+            solid.predict(image, out=out)
+    np.testing.assert_array_equal(volume, OTHER)
+    with pytest.raises(ValueError, match="uint8, which cannot hold probabilities"):
+        solid.predict_proba(volume, out=np.zeros((*volume.shape, len(solid.classes_)), np.uint8))
+    with pytest.raises(TypeError, match="out is a Dask array"):
+        solid.predict(volume, out=array.zeros(volume.shape))
+
+
+def test_dask_chunks_may_be_empty(model):
+    array = pytest.importorskip("dask.array")
+    image = scene(3)[0]
+    chunked = array.from_array(image, ((0, 72), (40, 0, 48), (3,)))
+    np.testing.assert_array_equal(model.predict(chunked).compute(), model.predict(image))
