@@ -15,6 +15,7 @@ from gpuseg.core.source import Source
 
 BYTE_STEPS = (1.0, 257.0, 1 / 255)
 """8-bit pictures are commonly stored as multiples of these."""
+_ABOUT_ONE = 1.5
 _FAR_ABOVE_ONE = 8
 _SCAN_VALUES = 1 << 22
 _SMALL_PIXELS = 1 << 20  # A lazy source of more is judged by its excerpts.
@@ -190,7 +191,7 @@ def extend_form(
     """The form once a training image has been added to it, and that image's conversion."""
     conversion = Conversion()
     if form is not None:
-        find = find_channels if any_scale else find_conversion
+        find = find_channels if any_scale or _is_just_brighter(backend, form, image) else find_conversion
         conversion = find(backend, form._replace(takes_grey=True), image, name)
     scan = _Scan.of(backend, image).converted(conversion)
     low, high = scan.span()
@@ -207,6 +208,20 @@ def extend_form(
         takes_grey=form.takes_grey or (form.n_channels == 3 and scan.grey()),
     )
     return form, conversion
+
+
+def _is_just_brighter(backend: Backend, form: Form, image: Source) -> bool:
+    """Whether a training image of floats follows dim ones, such as empty fields, that it would have taken.
+
+    Which comes first must not matter. Only pictures in 0..1 and in 0..255 are told apart.
+    """
+    if not (np.dtype(form.dtype).kind == image.dtype.kind == "f" and form.high <= _ABOUT_ONE):
+        return False
+    scan = _Scan.of(backend, image)
+    if form.byte_step is not None and scan.byte_step(form.byte_step) is not None:
+        return False
+    may_be_pictures = form.low >= 0 and not form.whole
+    return not (may_be_pictures and (scan.whole() or scan.mean() > _FAR_ABOVE_ONE))
 
 
 def find_conversion(backend: Backend, form: Form, image: Source, name: str) -> Conversion:
@@ -272,7 +287,7 @@ def _same_units(form: Form, values: _Scan) -> bool:
     trained = np.dtype(form.dtype)
     if trained.kind == values.dtype.kind == "f":
         # Floats have no fixed range, but pictures are commonly kept in 0..1 or in 0..255, and get mixed up.
-        if form.high <= 1.5:
+        if form.high <= _ABOUT_ONE:
             counts = form.low >= 0 and values.whole() and not values.within(-1, 1)
             return not counts and values.mean(lambda pixels: pixels > _FAR_ABOVE_ONE) < 0.02
         bright = form.whole or form.dimmest > _FAR_ABOVE_ONE

@@ -70,3 +70,23 @@ def test_taken(backend, training, image, expected):
 def test_refused(cpu, training, image):
     with pytest.raises(ValueError, match=f"image is {image.dtype}.*training images are {training.dtype}"):
         converted(cpu, [training], image)
+
+
+@pytest.mark.parametrize(
+    ("dim", "bright"),
+    [
+        (0 * REALS, REALS * 700),
+        (0 * REALS, COUNTS * 1.0),
+        (REALS - 0.5, REALS * 60 - 0.5),
+        (REALS / 2, np.where(BYTES > 200, 15 + REALS, REALS)),
+    ],
+)
+def test_an_empty_field_of_floats_may_come_first_or_last(cpu, dim, bright):
+    for training in ([dim, bright], [bright, dim]):
+        np.testing.assert_array_equal(converted(cpu, training, bright), bright)
+
+
+@pytest.mark.parametrize("bright", [REALS * 255, BYTES * 1.0])
+def test_pictures_on_two_scales_are_not_trained_on_together(cpu, bright):
+    with pytest.raises(ValueError, match="scale its values"):
+        converted(cpu, [REALS, bright], bright)
