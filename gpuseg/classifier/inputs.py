@@ -199,7 +199,9 @@ def _with_bands(source: Source, bands: tuple[int, ...] | None, name: str) -> Sou
 
 def _as_source(array: Any, channel_axis: ChannelAxis, name: str) -> Source:
     source = as_source(array, channel_axis, name=name)
-    return DaskSource.of(source) if is_dask(array) and isinstance(source, ArraySource) else source
+    if source is not array and isinstance(source, ArraySource) and is_dask(source.array):
+        return DaskSource.of(source)
+    return source
 
 
 def _require_dimensions(source: Source, ndim: int, name: str) -> None:

@@ -132,6 +132,8 @@ def as_source(
     """
     if isinstance(image, Source):
         return image
+    if hasattr(image, "chunksizes") and image.chunks:  # xarray around Dask.
+        image = image.data
     if not _is_lazy(image):
         image = as_array(image, name)
     as_array(np.zeros(1, image.dtype), name)

@@ -19,7 +19,8 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def is_dask(array: object) -> bool:
-    return hasattr(array, "__dask_graph__") and hasattr(array, "map_blocks")
+    """xarray has Dask's methods whatever it holds, but no ``chunksize``."""
+    return hasattr(array, "__dask_graph__") and hasattr(array, "chunksize")
 
 
 class DaskSource(ArraySource):

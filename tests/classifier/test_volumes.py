@@ -201,3 +201,30 @@ def test_dask_chunks_may_be_empty(model):
     image = scene(3)[0]
     chunked = array.from_array(image, ((0, 72), (40, 0, 48), (3,)))
     np.testing.assert_array_equal(model.predict(chunked).compute(), model.predict(image))
+
+
+class Labelled:
+    """What gpuseg sees of an xarray.DataArray."""
+
+    __dask_graph__ = map_blocks = chunksizes = None
+
+    def __init__(self, data):
+        self.data = data
+        self.shape = data.shape
+        self.dtype = data.dtype
+        self.chunks = getattr(data, "chunks", None)
+
+    def __getitem__(self, key):
+        assert all(isinstance(part, slice) for part in key)
+        return self.data[key]
+
+
+def test_xarray_is_taken_for_the_array_that_it_holds(model):
+    array = pytest.importorskip("dask.array")
+    image = scene(3)[0]
+    bands_first = image.transpose(2, 0, 1)
+    expected = model.predict(image)
+    np.testing.assert_array_equal(model.predict(Labelled(bands_first)), expected)
+    np.testing.assert_array_equal(
+        model.predict(Labelled(array.from_array(bands_first, 40))).compute(), expected
+    )
