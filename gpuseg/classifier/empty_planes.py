@@ -26,13 +26,14 @@ class DrawnPlanes:
             for axis, start in enumerate((0, *box.start)[-3:][: 3 if ndim == 3 else 1]):
                 others = tuple(other for other in range(3) if other != axis)
                 counts[axis][start : start + drawn.shape[axis]] += np.count_nonzero(drawn, axis=others)
-        self._drawn = _drawn_planes(counts)
-        self.are_lonely = mask.ndim == 3 and not any((own[1:] & own[:-1]).any() for own in self._drawn)
+        self.drawn = _drawn_planes(counts)
+        """For each of three axes, which of the planes across it are drawn on."""
+        self.are_lonely = mask.ndim == 3 and not any((own[1:] & own[:-1]).any() for own in self.drawn)
         """Whether it is a stack in which no two neighbours are drawn on."""
 
     def hold(self, planes: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Whether each place lies in one of them."""
-        return self._drawn[0][planes] | self._drawn[1][rows] | self._drawn[2][columns]
+        return self.drawn[0][planes] | self.drawn[1][rows] | self.drawn[2][columns]
 
     def cover(self, box: Box) -> np.ndarray:
         """Whether each pixel of a box of three axes does."""

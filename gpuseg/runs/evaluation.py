@@ -12,6 +12,9 @@ import numpy as np
 
 from gpuseg import metrics
 from gpuseg.backends import Backend, Device, resolve
+from gpuseg.classifier.empty_planes import DrawnPlanes
+from gpuseg.core.box import Box
+from gpuseg.core.source import as_source
 from gpuseg.files.errors import MAX_PIXELS, PathLike
 from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.label_source import LabelSource, look_up
@@ -151,7 +154,7 @@ class _Scorer:
         sections = zip(_sections(prediction, ndim), _sections(truth, ndim), strict=True)
         for index, (scales, truths) in enumerate(sections):
             if self._skips_empty:
-                truths = np.where(empty_planes(truths)[..., None, None], -1, truths)
+                truths = _without_empty_planes(truths)
             if truths.max() < 0:
                 continue
             row = Row(pair.image, pair.mask_path, index if len(pair.grid.shape) > ndim else None)
@@ -160,13 +163,13 @@ class _Scorer:
             ]
             if objects:
                 row.objects = metrics.matching(scales[0], list(truths), device=self._backend)
-                row.empty_planes = EmptyPlanes.of(scales[0], truths[0])
+                row.empty_planes = _count_empty_planes(scales[0], truths[0])
             elif by_class:
                 said = look_up(scales[0], table)
                 ignored = sorted(self._masks.rule.ignored)
                 row.classes = metrics.class_scores(said, truths[0], ignore=ignored, device=self._backend)
                 row.similarity = similarity(said, truths[0], self._masks.legend, self._backend)
-                row.empty_planes = EmptyPlanes.of(said, truths[0])
+                row.empty_planes = _count_empty_planes(said, truths[0])
             yield row
 
     def _ndim_of(self, pair: Pair, prediction: LabelSource) -> int:
@@ -199,6 +202,27 @@ def _sections(labels: LabelSource, ndim: int) -> Iterator[np.ndarray]:
         return
     for _, section in labels.sections(ndim):
         yield section.read(section.bounds)[None, ..., 0]
+
+
+def _without_empty_planes(truths: np.ndarray) -> np.ndarray:
+    """With -1 outside the planes that were drawn on. In a volume those may lie across any axes, as in training."""
+    if truths.ndim == 3:
+        return np.where(empty_planes(truths)[:, None, None], -1, truths)
+    [volume] = truths
+    drawn = DrawnPlanes(as_source(volume, None), None, 3)
+    return np.where(drawn.cover(Box.whole(volume.shape)), truths, -1)
+
+
+def _count_empty_planes(said: np.ndarray, true: np.ndarray) -> EmptyPlanes:
+    """In a volume, across the first axis that has drawn planes. Those across the others are left out."""
+    if true.ndim == 2:
+        return EmptyPlanes.of(said, true)
+    drawn = DrawnPlanes(as_source(true, None), None, 3).drawn
+    first, *others = [axis for axis in range(3) if drawn[axis].any()] or [0]
+    for axis in others:
+        said = said.compress(~drawn[axis], axis)
+        true = true.compress(~drawn[axis], axis)
+    return EmptyPlanes.of(np.moveaxis(said, first, 0), np.moveaxis(true, first, 0))
 
 
 def _why_nothing_pairs(predictions: PathLike, truth: PathLike, n_predictions: int, n_truths: int) -> str:

@@ -212,6 +212,20 @@ def test_planes_that_nobody_labelled_are_not_taken_for_a_background(said, true, 
     assert evaluate("--json")["n_images"] == 2
 
 
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 1, 2)])
+def test_the_labelled_planes_of_a_volume_may_lie_across_any_axes(said, true, evaluate, axes):
+    places = np.indices((20, 24, 28))
+    volume = ((places // 5).sum(axis=0) % 2).astype(np.uint8)
+    is_drawn = (places[list(axes)] == 11).any(axis=0)
+    for folder, labels in ((said, volume), (true, volume * is_drawn)):
+        folder.mkdir()
+        tifffile.imwrite(folder / "a.tif", labels, imagej=True, metadata={"axes": "ZYX"})
+    evaluate("--ndim", "3", status=2)
+    assert "--empty unlabelled" in evaluate.err
+    assert evaluate("--json", "--ndim", "3", "--empty", "unlabelled")["mean_iou"] == 1
+    assert evaluate("--json", "--ndim", "3", "--empty", "background")["accuracy"] < 0.6
+
+
 def test_a_truth_of_both_1_and_255_is_refused(said, true, evaluate):
     for white in (1, 255):
         grey_file(said / f"{white}.png", (BLOCKS > 1) * 255)
