@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuseg.backends import Backend
+from gpuseg.classifier import crowding
 from gpuseg.classifier.forms import Conversion, Form, ScaleError, excerpts_of, find_channels, find_conversion
 from gpuseg.classifier.glimpse import in_model_units, is_padding, spread_pixels
 from gpuseg.classifier.histograms import Bins
@@ -21,8 +22,7 @@ _OTHERWISE = (
 def admit(backend: Backend, model: Model, source: Source, name: str, on_shift: str = "refuse") -> Conversion:
     """Raises ValueError if the model would get ``source`` wrong. Only its excerpts are read to judge its values."""
     if model.normalize == "image":
-        channels = find_channels(backend, model.form, source, name)
-        return own_scale(source, channels, model.settings.get("least_contrast", 0.0)).conversion
+        return _by_itself(backend, model, source, name, on_shift)
     other_units = None
     try:
         conversion = find_conversion(backend, model.form, source, name)
@@ -52,6 +52,20 @@ def admit(backend: Backend, model: Model, source: Source, name: str, on_shift: s
     if shift and on_shift == "match":
         return _undoing(conversion, shift)
     raise ValueError(_refusal(name, model.form, profile, bins, shift))
+
+
+def _by_itself(backend: Backend, model: Model, source: Source, name: str, on_shift: str) -> Conversion:
+    channels = find_channels(backend, model.form, source, name)
+    scale = own_scale(source, channels, model.settings.get("least_contrast", 0.0))
+    least = model.histograms.get(crowding.NAME)
+    if least is None:
+        return scale.conversion
+    if on_shift == "refuse" and crowding.crowding_of(scale, least).max() > crowding.TOO_CROWDED:
+        raise ValueError(
+            f"{name} is far fuller than any of the model's training images, so its labels may be wrong; "
+            "train on images like it too, or pass on_shift='accept' (--on-shift accept)"
+        )
+    return crowding.as_if_sparse(scale, least)
 
 
 def _lies_outside(form: Form, pixels: np.ndarray) -> bool:

@@ -12,13 +12,16 @@ from gpuseg.backends import Backend, resolve
 from gpuseg.classifier.forms import Conversion, ScaleError, excerpts_of, extend_form, find_channels
 from gpuseg.classifier.glimpse import is_padding, labelled_pixels, profiled_channels, spread_pixels
 from gpuseg.classifier.inputs import Example
-from gpuseg.core.source import ArraySource, Source
+from gpuseg.core.source import Source
 
 _PIXELS = 1 << 15
 _ROWS = 128
+_STEPS = 1 << 13
 _FAINT = 1.5
 _NOISE_ALONE = 2  # White noise has a contrast of 0.9.
-_DEVIATIONS = 6  # So many standard deviations fill the range from 0 to 1.
+DEVIATIONS = 6  # So many standard deviations fill the range from 0 to 1.
+_EDGE_STEP = 5.5  # The 99th percentile of the steps over their median, which is 3.8 in noise.
+_LOPSIDED = 3  # One end over the other. Noise and shading stay below it.
 _MOST_IMAGES = 12
 _MOST_BYTES = 512 << 20
 _UNLIKE = 1.5  # Images whose scales differ by less are never scaled by themselves.
@@ -31,6 +34,8 @@ class OwnScale(NamedTuple):
     conversion: Conversion
     contrast: float
     """The standard deviation of the values over the mean step from one pixel to the next."""
+    ends: np.ndarray
+    """(2, C): the standard deviations from the mean to the dark and the bright end; NaN in a plain channel."""
 
 
 def own_scale(source: Source, conversion: Conversion, least_contrast: float = 0.0) -> OwnScale:
@@ -43,10 +48,13 @@ def own_scale(source: Source, conversion: Conversion, least_contrast: float = 0.
     pieces = excerpts_of(source)
     pixels = conversion.apply(host, spread_pixels(pieces, _PIXELS)).astype(np.float64)
     if not len(pixels):
-        return OwnScale(conversion._replace(gain=(0.0,), offset=(0.5,)), math.inf)
+        no_ends = np.full((2, pixels.shape[1]), np.nan)
+        return OwnScale(conversion._replace(gain=(0.0,), offset=(0.5,)), math.inf, no_ends)
     padding = is_padding(pixels)
     pixels = pixels[~padding] if 0.05 < padding.mean() < 1 else pixels
-    pixels = pixels.clip(*np.percentile(pixels, (0.5, 99.5), axis=0))
+    limits = np.percentile(pixels, (0.5, 99.5), axis=0)
+    pixels = pixels.clip(*limits)
+    means = pixels.mean(axis=0)
     deviations = pixels.std(axis=0)
 
     alike = [piece for piece in pieces if piece.shape == pieces[0].shape]
@@ -54,16 +62,28 @@ def own_scale(source: Source, conversion: Conversion, least_contrast: float = 0.
     some = np.concatenate([own[:: len(own) * len(rows) // _ROWS + 1] for own in rows])
     with np.errstate(invalid="ignore"):
         steps = abs(np.diff(conversion.apply(host, some).astype(np.float64), axis=1))
+    ends = abs(limits - means) / np.where(deviations > 0, deviations, np.nan)
+    has_edges = np.array([_has_edges(own) for own in np.moveaxis(steps, -1, 0)])
+    is_lopsided = ends.max(axis=0) > _LOPSIDED * ends.min(axis=0)
+    ends[:, ~(has_edges | is_lopsided)] = np.nan
     steps = steps[np.isfinite(steps) & (steps > 0)]
     contrast = float(deviations.mean() / steps.mean()) if len(steps) and deviations.any() else math.inf
 
     is_empty = contrast < min(_NOISE_ALONE, least_contrast / _FAINT)
-    spans = _DEVIATIONS * deviations * (least_contrast / contrast if is_empty else 1)
+    spans = DEVIATIONS * deviations * (least_contrast / contrast if is_empty else 1)
     spans[spans == 0] = spans.max() or abs(pixels).max() or 1
-    offset = 0.5 - pixels.mean(axis=0) / spans
-    return OwnScale(
-        conversion._replace(gain=tuple((1 / spans).tolist()), offset=tuple(offset.tolist())), contrast
-    )
+    offset = 0.5 - means / spans
+    scaled = conversion._replace(gain=tuple((1 / spans).tolist()), offset=tuple(offset.tolist()))
+    return OwnScale(scaled, contrast, ends)
+
+
+def _has_edges(steps: np.ndarray) -> bool:
+    """Whether more than noise and shading makes these steps between neighbours."""
+    steps = steps[np.isfinite(steps) & (steps > 0)]
+    if not len(steps):
+        return False
+    middle, high = np.percentile(steps[:: len(steps) // _STEPS + 1], (50, 99))
+    return bool(high > _EDGE_STEP * middle)
 
 
 class _Evidence(NamedTuple):
@@ -90,14 +110,10 @@ def choose_normalization(
             held.append(example)
             break
         held.append(
-            example._replace(image=_copy(example.image), mask=_copy(example.mask)) if streamed else example
+            example._replace(image=example.image.copy(), mask=example.mask.copy()) if streamed else example
         )
     choice = "image" if len(held) > 1 and _own_is_better(_gather(backend, held, ignore)) else "fixed"
     return choice, itertools.chain((held.pop(0) for _ in range(len(held))), examples)
-
-
-def _copy(source: Source) -> Source:
-    return ArraySource(source.read(source.bounds).copy(), source.ndim, source.spacing)
 
 
 def _gather(backend: Backend, examples: list[Example], ignore: tuple[int, ...] | None) -> list[_Evidence]:
@@ -139,7 +155,7 @@ def _disparity(scales: list[Conversion]) -> float:
         return 1.0
     spans = 1 / np.array([scale.gain for scale in scales])
     middles = (0.5 - np.array([scale.offset for scale in scales])) * spans
-    apart = np.ptp(middles, axis=0) / np.median(spans, axis=0) * _DEVIATIONS / 2
+    apart = np.ptp(middles, axis=0) / np.median(spans, axis=0) * DEVIATIONS / 2
     return float(max((spans.max(axis=0) / spans.min(axis=0)).max(), 1 + apart.max()))
 
 

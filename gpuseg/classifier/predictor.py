@@ -17,7 +17,7 @@ from gpuseg.classifier.model import Evaluator
 from gpuseg.classifier.prediction import NO_DATA, Outputs, Request, Target, mark_holes, predict_tile
 from gpuseg.classifier.stacks import Planes, stacks_in
 from gpuseg.core.box import Box, per_axis
-from gpuseg.core.source import ArraySource, Source
+from gpuseg.core.source import Source
 from gpuseg.execute.batches import Demand, run_batches
 from gpuseg.execute.jobs import run_jobs
 from gpuseg.execute.lazy import DaskSource, is_dask, map_tiles
@@ -121,7 +121,7 @@ class Predictor(NamedTuple):
         def take(index: int, source: Source) -> Input:
             with backend.active():
                 if source.bounds.size <= limit:  # A copy, since the caller may reuse its buffer for the next.
-                    source = _copied(source)
+                    source = source.copy()
                 return self.check(source, f"images[{index}]" if index else "image")
 
         images = itertools.starmap(take, enumerate(sources))
@@ -276,12 +276,6 @@ def _require_room(out: Any, labels: np.ndarray) -> None:
         raise ValueError(
             f"out is {dtype}, which cannot hold the label {label}{meaning}; pass an array of int32"
         )
-
-
-def _copied(source: Source) -> Source:
-    copy = ArraySource(source.read(source.bounds).copy(), source.ndim, source.spacing)
-    copy.unit = source.unit
-    return copy
 
 
 def _predict_window(predictor: Predictor, image: Input, window: Source, box: Box) -> Array:

@@ -124,11 +124,6 @@ def format_report(report: dict[str, Any]) -> str:
         *_table(report),
     ]
     remarks = [report.get("meaning", "")]
-    if report.get("normalize") == "image":
-        remarks.append(
-            "Each image is scaled by itself, so one far fuller or emptier than these may get wrong labels, and is "
-            "not refused. Train on such images too, or pass normalize='fixed' (--normalize fixed)."
-        )
     if not all(report.get("reliable", ())):
         remarks.append(
             f"? marks scores that rest on too little to be quoted: under {_ENOUGH_PATCHES} separate patches, or a "

@@ -13,6 +13,7 @@ import numpy as np
 import gpuseg
 from gpuseg.backends.forest import Forest
 from gpuseg.backends.primitives.svm import RbfMachine
+from gpuseg.classifier import crowding
 from gpuseg.classifier.blur import WIDEST_WITHIN
 from gpuseg.classifier.extraction import Extractor
 from gpuseg.classifier.forms import BYTE_STEPS, Form
@@ -173,6 +174,8 @@ def _read(file: BinaryIO) -> Model:
     _check_classes(model)
     if Profile.is_in(model.histograms):
         Profile.from_arrays(model.histograms).check(form.n_channels)
+    ends = model.histograms.get(crowding.NAME)
+    _require(ends is None or ends.shape == (2, form.n_channels), "its ends are not those of its channels")
     format_report(model.report)  # Raises unless the report is whole.
     _check_stack(model.stack, model.extractor.n_features, len(model.classes))
     for learner in model.learners.values():

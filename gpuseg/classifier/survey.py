@@ -1,6 +1,5 @@
 """One pass over the training examples: their form, their scaling, and samples with features."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from gpuseg.classifier.extraction import Extractor
 from gpuseg.classifier.forms import Form, excerpts_of, extend_form
 from gpuseg.classifier.inputs import Example, read_on_host
 from gpuseg.classifier.misplacement import MOST_THUMBNAILS, Thumbnail, make_thumbnail
-from gpuseg.classifier.normalization import own_scale
+from gpuseg.classifier.normalization import OwnScale, own_scale
 from gpuseg.classifier.profiling import Profiler
 from gpuseg.classifier.sampling import Reservoir, Samples, features_at
 from gpuseg.classifier.shift import Profile
@@ -52,7 +51,7 @@ class Survey(NamedTuple):
     crops: list[Crop]
     profile: Profile | None
     """None where each image is scaled by itself."""
-    least_contrast: float
+    own_scales: list[OwnScale]
     """Of the images that are scaled by themselves."""
     canvas: int | None
     """The class that may be no more than what scribbles were drawn on."""
@@ -85,18 +84,18 @@ def survey(
     profiler = Profiler()
     thumbnails: list[Thumbnail] = []
     drawn_by_stack: dict[int, DrawnPlanes] = {}
-    least_contrast = math.inf
-    own_scales = normalize == "image"
+    own_scales: list[OwnScale] = []
+    by_itself = normalize == "image"
     crops = Crops()
     form = extractor = spacing = unit = None
     n_images = n_pixels = 0
     for example in examples:
         extended, conversion = extend_form(
-            backend, form, example.image, f"images{example.subscript}", own_scales
+            backend, form, example.image, f"images{example.subscript}", by_itself
         )
-        if own_scales:
-            conversion, contrast = own_scale(example.image, conversion)
-            least_contrast = min(least_contrast, contrast)
+        if by_itself:
+            own_scales.append(own_scale(example.image, conversion))
+            conversion = own_scales[-1].conversion
         n_before = reservoir.counts.total()
         if extractor is None:
             spacing = example.spacing
@@ -126,7 +125,7 @@ def survey(
                 reservoir.store(features_at(backend, extractor, planes, reservoir.fresh["place"]), n_images)
             n_images += planes.bounds.shape[0] if ndim == 2 else 1
         n_labelled = reservoir.counts.total() - n_before
-        if n_labelled and not own_scales:
+        if n_labelled and not by_itself:
             profiler.offer(example, conversion, ignore)
         if n_labelled > _SCRIBBLES * example.image.bounds.size and len(thumbnails) < MOST_THUMBNAILS:
             thumbnails += filter(None, [make_thumbnail(example, ignore)])
@@ -151,7 +150,7 @@ def survey(
         unit=unit if spacing else None,
         crops=crops.kept,
         profile=profiler.finish(),
-        least_contrast=least_contrast,
+        own_scales=own_scales,
         canvas=checker.canvas if checker.canvas in classes else None,
         in_empty_plane=in_empty_planes(samples.places, drawn_by_stack),
         has_lonely_planes=all(drawn.are_lonely for drawn in drawn_by_stack.values()),

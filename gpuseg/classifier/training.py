@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuseg.backends import Backend
+from gpuseg.classifier import crowding
 from gpuseg.classifier.base_learners import BaseLearners
 from gpuseg.classifier.depth import by_labelled_planes, choose_depth
 from gpuseg.classifier.drift import measure_optics
@@ -62,6 +63,7 @@ def train(backend: Backend, examples: Iterator[Example], options: Options, strea
             blur = depth.blur
         trained = run_apart(backend, functools.partial(_learn, backend, found, folds, options, seed))
     report = make_report(found, folds, trained, options, normalize, backend.name)
+    least_contrast = min((scale.contrast for scale in found.own_scales), default=np.inf)
     return Model(
         options.preset,
         found.form,
@@ -75,9 +77,16 @@ def train(backend: Backend, examples: Iterator[Example], options: Options, strea
         unit=found.unit,
         blur=blur,
         normalize=normalize,
-        settings={"least_contrast": found.least_contrast} if np.isfinite(found.least_contrast) else {},
-        histograms=found.profile.to_arrays() if found.profile else {},
+        settings={"least_contrast": least_contrast} if np.isfinite(least_contrast) else {},
+        histograms=_intensities(found),
     )
+
+
+def _intensities(found: Survey) -> dict[str, np.ndarray]:
+    """What prediction holds an image's values against."""
+    if found.own_scales:
+        return {crowding.NAME: crowding.least_ends(found.own_scales, found.form.n_channels)}
+    return found.profile.to_arrays() if found.profile else {}
 
 
 def _learn(backend: Backend, found: Survey, folds: Folds, options: Options, seed: int, stop: Stop) -> Trained:

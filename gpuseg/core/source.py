@@ -59,6 +59,12 @@ class Source(ABC):
         """Each plane (``ndim=2``) or volume (``ndim=3``) in raster order, with its index on the axes before."""
         return ((index, self.section(index)) for index in np.ndindex(self.shape[:-ndim]))
 
+    def copy(self) -> "Source":
+        """All its pixels in memory of their own, with what is known of them."""
+        copy = ArraySource(self.read(self.bounds).copy(), self.ndim)
+        copy.describe_like(self)
+        return copy
+
     def describe_like(self, other: "Source") -> None:
         """Take over all that is known of another source's pixels."""
         for name in ("shape", "axes", "n_channels", "dtype", "spacing", "unit", "chunks"):

@@ -17,7 +17,7 @@ from gpuseg.classifier.storage import load_model
 from gpuseg.core.arguments import whole_number
 from gpuseg.core.axes import ChannelAxis
 from gpuseg.core.box import Box, PerAxis
-from gpuseg.core.source import ArraySource, Source
+from gpuseg.core.source import Source
 from gpuseg.execute.jobs import run_jobs
 from gpuseg.objects.learned import ByModel, admit_if_near
 from gpuseg.objects.lessons import read_lessons
@@ -218,8 +218,7 @@ class ObjectSegmenter(Estimator):
         def take(source: Source) -> ByModel:
             # A copy, since the caller may reuse its buffer for the next.
             with resolve(self.device, self.threads, source, many=True).active():
-                copy = ArraySource(source.read(source.bounds).copy(), source.ndim)
-            copy.describe_like(source)
+                copy = source.copy()
             return self._method(copy, on_shift, spacing, many=True)[1]
 
         def work(worker: Backend, method: ByModel) -> Array:

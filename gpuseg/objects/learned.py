@@ -65,6 +65,8 @@ def admit_if_near(refusing: Predictor, matching: Predictor, source: Source) -> I
     try:
         return refusing.check(source)
     except ValueError:
+        if refusing.request.model.normalize == "image":
+            raise
         image = matching.check(source)
         form = matching.request.model.form
         gains = image.conversion.gain

@@ -139,6 +139,30 @@ def test_the_noise_of_an_empty_field_is_not_stretched_into_things(quick):
     assert model.predict(random.normal(500, 40, (64, 64)) + np.linspace(0, 100, 64)).mean() < 0.002
 
 
+def cells(seed, count, gain=1):
+    random = np.random.default_rng(seed)
+    centres = np.zeros((128, 128), bool)
+    centres[tuple(random.integers(128, size=(2, count)))] = True
+    mask = ndimage.distance_transform_edt(~centres) <= 5
+    light = 20 + 300 * ndimage.gaussian_filter(1.0 * mask, 1)
+    return np.uint16(100 + random.poisson(gain * light)), mask
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["bright", "dark"])
+def test_a_field_fuller_than_any_in_training_keeps_its_cells_or_is_refused(sign, quick, tmp_path):
+    images, masks = zip(*(cells(seed, 6, gain) for seed, gain in enumerate((0.5, 2, 8))), strict=True)
+    fit([sign * 1.0 * image for image in images], masks, normalize="image").save(tmp_path / "model")
+    model = PixelClassifier.load(tmp_path / "model", device="cpu")
+    for count in (1, 7, 20, 50):
+        image, mask = cells(9, count)
+        assert np.mean(model.predict(sign * 1.0 * image) == mask) > 0.97
+    for count in (250, 600):
+        with pytest.raises(ValueError, match="far fuller"):
+            model.predict(sign * 1.0 * cells(9, count)[0])
+    shading = 200 * np.exp(-np.square(np.indices((128, 128)) - 64).sum(axis=0) / 2e4)
+    assert model.predict(sign * 1.0 * np.random.default_rng(0).poisson(shading)).mean() < 0.002
+
+
 def test_images_that_differ_in_what_they_show_keep_one_scale(quick):
     random = np.random.default_rng(0)
     masks = [np.full((40, 40), label) for label in (0, 1, 0, 1)] + [TRUTH[:40, :40] % 2]

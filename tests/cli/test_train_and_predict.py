@@ -137,3 +137,13 @@ def test_a_class_is_split_into_objects_with_plain_numbers_and_a_table(
     assert len((tmp_path / "out/table/a.csv").read_text("utf-8").splitlines()) == 1 + objects.max()
     status, shown = gpuseg_command(*arguments, "cell")
     assert status == 2 and "no class of the model" in shown
+
+
+def test_a_calibrated_time_lapse_is_labelled_frame_by_frame(trained, tmp_path):
+    frames, classes = map(np.stack, zip(scene(4), scene(5), strict=True))
+    calibration = {"resolution": (2, 2), "metadata": {"axes": "TYX", "unit": "um"}}
+    tifffile.imwrite(tmp_path / "film.tif", frames, imagej=True, **calibration)
+    model = trained[0] / "new/m.gpuseg"
+    status, shown = gpuseg_command("predict", model, tmp_path / "film.tif", "-o", tmp_path / "out")
+    assert status == 0, shown
+    assert np.mean(gpuseg.read_labels(tmp_path / "out/film.tif") == PACKED[classes]) > 0.98
