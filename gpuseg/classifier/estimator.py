@@ -148,8 +148,8 @@ class PixelClassifier(Estimator):
         unit : str, optional
             The unit of ``spacing``, such as ``"µm"``.
         bands : sequence of int, optional
-            The channels to use, counted from 1. The model takes them from every image that has more channels
-            than this; an image with just as many is taken to hold these.
+            The channels to use, counted from 1. The model takes them from every image that has them all; one
+            that is too short for that, but has just as many, is taken to hold these.
         colours : bool
             Record that the class values are packed 0xRRGGBB colours.
         class_names, palette, codes : dict, optional

@@ -48,7 +48,7 @@ def training_examples(
         _require_dimensions(source, ndim, name)
         labels = _as_mask(mask, source.shape, f"masks{subscript}")
         sizes = spacing_of(source, spacing, ndim)
-        yield Example(_with_bands(source, bands, name), labels, sizes, source.unit, subscript)
+        yield Example(_with_bands(image, source, bands, name), labels, sizes, source.unit, subscript)
 
 
 def model_input(
@@ -65,7 +65,7 @@ def model_input(
         channel_axis = _axis_by_model(_shape(image, name), ndim, n_channels, bands)
     source = _as_source(image, channel_axis, name)
     _require_dimensions(source, ndim, name)
-    return _with_bands(source, bands, name)
+    return _with_bands(image, source, bands, name)
 
 
 def spacing_of(source: Source, spacing: Any, ndim: int) -> tuple[float, ...] | None:
@@ -183,9 +183,12 @@ class _Bands(Source):
         return self.whole.__dlpack_device__()
 
 
-def _with_bands(source: Source, bands: tuple[int, ...] | None, name: str) -> Source:
-    """An image with as many channels as there are ``bands`` holds just those."""
-    if bands is None or source.n_channels == len(bands):
+def _with_bands(image: Any, source: Source, bands: tuple[int, ...] | None, name: str) -> Source:
+    """Bands that only reorder are taken from an array too. A file's source has already been read with them."""
+    if bands is None:
+        return source
+    holds_just_those = isinstance(image, Source) or source.n_channels < max(bands)
+    if holds_just_those and source.n_channels == len(bands):
         return source
     if source.n_channels < max(bands):
         raise ValueError(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuseg import PixelClassifier
+from gpuseg import PixelClassifier, read_labels, runs
 from gpuseg.classifier.inputs import model_input, training_examples
 from gpuseg.core.box import Box
 from gpuseg.core.source import as_source
@@ -127,6 +127,20 @@ def test_training_reads_only_near_the_labels(quick):
     assert volume.n_read < 0.35 * masks.size
 
 
+@pytest.mark.parametrize("bands", [(3, 2, 1), (6, 5, 4)])
+def test_bands_mean_the_same_in_an_array_as_in_its_file(bands, quick, tmp_path):
+    images = np.concatenate([IMAGES // 2] * (max(bands) > 3) + [IMAGES[..., ::-1]], axis=-1)
+    model = PixelClassifier(device="cpu").fit(images, MASKS, bands=bands)
+    model.save(tmp_path / "model")
+    np.save(tmp_path / "a.npy", images[0])
+    runs.predict(tmp_path / "model", tmp_path / "a.npy", tmp_path / "out", device="cpu")
+    expected = PixelClassifier(device="cpu").fit(IMAGES, MASKS).predict(IMAGES[0])
+    np.testing.assert_array_equal(model.predict(images[0]), expected)
+    np.testing.assert_array_equal(read_labels(tmp_path / "out/a.png"), expected)
+    if max(bands) > 3:
+        np.testing.assert_array_equal(model.predict(IMAGES[0]), expected)
+
+
 def test_a_model_remembers_its_bands_and_its_legend(quick, tmp_path):
     wide = np.concatenate([IMAGES[..., ::-1], IMAGES // 2], axis=-1)
     legend = {"class_names": {3: "water", 9: "absent"}, "palette": {7: 0xFF0000}, "codes": {7: 2}}
@@ -136,7 +150,7 @@ def test_a_model_remembers_its_bands_and_its_legend(quick, tmp_path):
     model = PixelClassifier.load(tmp_path / "m", device="cpu")
     assert (model.bands_, model.n_channels_, model.spacing_) == ((3, 2, 1), 3, (0.5, 0.5))
     assert (model.class_names_, model.palette_, model.codes_) == ({3: "water"}, {7: 0xFF0000}, {7: 2})
-    np.testing.assert_array_equal(model.predict(wide[0]), model.predict(IMAGES[0]))
+    np.testing.assert_array_equal(model.predict(wide[0]), model.predict(wide[0, ..., :3]))
     with pytest.raises(ValueError, match="2 channels, but the bands"):
         model.predict(wide[0, ..., :2])
 
