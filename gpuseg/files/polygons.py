@@ -134,17 +134,18 @@ def _trace(
         return Features(
             points, rings, polygons, np.append(np.searchsorted(values, table["label"]), len(found)), table
         )
-    n_pixels, centroid = _patch_moments(points, rings, polygons)
+    n_pixels, centroid, variances = _patch_moments(points, rings, polygons)
     units = Units.of(grid, 2)
     table = section_columns(grid, index, len(found)) | class_columns(values, names)
-    table |= {"num_pixels": n_pixels, units.named("area", 2): n_pixels * units.pixel_at(centroid)[1]}
+    area = n_pixels * units.pixel_at(centroid, variances)[1]
+    table |= {"num_pixels": n_pixels, units.named("area", 2): area}
     return Features(points, rings, polygons, np.arange(len(found) + 1), table | units.positions(centroid))
 
 
 def _patch_moments(
     points: np.ndarray, rings: np.ndarray, polygons: np.ndarray
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The pixels and the centroid of each polygon, by Green's theorem. Holes run against their outer ring."""
+) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """Each polygon's pixels, centroid and variances, by Green's theorem. Holes run against their outer ring."""
     x, y = points.T.astype(np.int64)
     rise = np.diff(y, append=0)
     rise[rings[1:] - 1] = 0
@@ -152,7 +153,11 @@ def _patch_moments(
     area = np.add.reduceat(x * rise, starts)
     down = np.add.reduceat(x * rise * (y + rise / 2), starts) / area
     across = np.add.reduceat(x * rise * (x / 2), starts) / area
-    return np.abs(area), [down - 0.5, across - 0.5]
+    down_squared = np.add.reduceat(x * rise * (y * (y + rise) + rise**2 / 3), starts) / area
+    across_squared = np.add.reduceat(x * rise * (x**2 / 3), starts) / area
+    variances = [down_squared - down**2, across_squared - across**2]
+    of_centres = [np.maximum(variance - 1 / 12, 0) for variance in variances]
+    return np.abs(area), [down - 0.5, across - 0.5], of_centres
 
 
 def _write_geopackage(path: Path, planes: Sequence[Features], grid: Grid) -> Path:

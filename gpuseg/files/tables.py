@@ -108,7 +108,8 @@ class Tabulator:
         steps = to_host(accumulator.outline_steps()) if self._has_perimeters else None
         units = self._units
         in_pixels = Properties(np, sums, (1,) * self._ndim)
-        sides, pixel_area = units.pixel_at(in_pixels.centroid, in_pixels.covariance[0][0])
+        variances = [in_pixels.covariance[axis][axis] for axis in range(self._ndim)]
+        sides, pixel_area = units.pixel_at(in_pixels.centroid, variances)
         area = in_pixels.area * pixel_area
         intensities = {}
         if self._image:

@@ -169,3 +169,79 @@ def test_axes_are_measured_on_a_sheared_map(cpu, tmp_path):
         variances = np.linalg.eigvalsh(np.cov(10 * across + 8 * down, across - 10 * down, bias=True))
         lengths = [float(table[f"axis_{name}_length (m)"][row]) for name in ("minor", "major")]
         assert lengths == pytest.approx(4 * np.sqrt(variances))
+
+
+def outlines_on(crs, transform, labels, to_crs):
+    """Of each label from 1 up, with a vertex at every pixel."""
+    shapely = pytest.importorskip("shapely")
+    warp = pytest.importorskip("rasterio.warp")
+    matrix = np.reshape(transform, (2, 3))
+
+    def moved(points):
+        return np.transpose(warp.transform(crs, to_crs, *(points @ matrix[:, :2].T + matrix[:, 2]).T))
+
+    for label in range(1, labels.max() + 1):
+        y, x = np.nonzero(labels == label)
+        yield shapely.transform(shapely.union_all(shapely.box(x, y, x + 1, y + 1)), moved)
+
+
+@pytest.mark.parametrize(
+    ("crs", "x", "y"),
+    [
+        ("EPSG:3857", 1e6, 8.4e6),
+        ("EPSG:3857+5773", 20037400, 8.4e6),
+        ("EPSG:3413", -80, 60),
+        ("EPSG:3035", 7e6, 6e6),
+        ("ESRI:54008", 6e6, 6e6),
+        ("+proj=merc +ellps=intl +towgs84=-87,-98,-121 +units=ft", 1e6, 2e7),
+    ],
+)
+def test_a_map_that_is_not_true_to_scale_is_measured_on_the_ground(cpu, tmp_path, crs, x, y):
+    warp = pytest.importorskip("rasterio.warp")
+    labels = 1 + (np.random.default_rng(0).random(LABELS.shape) < 0.3).astype(np.int32)
+    transform = (10, 2, x, 1, -10, y)
+    image = mapped(tmp_path / "a.tif", crs, transform)
+    table = columns(feed(table_sink, tmp_path / "a.csv", image, labels, "objects", cpu))
+    table = {name.partition(" ")[0]: cells for name, cells in table.items()}
+    [longitude], [latitude] = warp.transform(crs, "EPSG:4326", [x], [y])
+    local = (
+        f"+proj=aeqd +lon_0={longitude} +lat_0={latitude} +datum=WGS84 +units={'ft' if 'ft' in crs else 'm'}"
+    )
+    areas = [outline.area for outline in outlines_on(crs, transform, labels, local)]
+    assert numbers(table["area"]) == pytest.approx(areas, rel=1e-3)
+    for row in range(2):
+        down, across = np.add(np.nonzero(labels == row + 1), 0.5)
+        on_map = x + 10 * across + 2 * down, y + across - 10 * down
+        variances = np.linalg.eigvalsh(np.cov(warp.transform(crs, local, *on_map), bias=True))
+        lengths = [float(table[f"axis_{name}_length"][row]) for name in ("minor", "major")]
+        assert lengths == pytest.approx(4 * np.sqrt(variances), rel=1e-3)
+        assert float(table["centroid-y"][row]) == pytest.approx(on_map[1].mean(), abs=1e-3)
+
+
+def test_large_classes_in_web_mercator_have_their_ground_areas(cpu, tmp_path):
+    pyogrio = pytest.importorskip("pyogrio.raw")
+    labels = np.ones(LABELS.shape, np.int32)
+    labels[8:, 5:] = 2
+    transform = (3e5, 0, 0, 0, -3e5, 1e7)
+    image = mapped(tmp_path / "a.tif", "EPSG:3857", transform)
+    areas = [outline.area for outline in outlines_on("EPSG:3857", transform, labels, "EPSG:6933")]
+    table = columns(feed(table_sink, tmp_path / "a.csv", image, labels, "classes", cpu))
+    assert numbers(table["area (m^2)"]) == pytest.approx(areas, rel=0.003)
+    meta, _, _, values = pyogrio.read(feed(polygon_sink, tmp_path / "a.gpkg", image, labels, "classes", cpu))
+    assert values[list(meta["fields"]).index("area (m^2)")] == pytest.approx(areas, rel=0.003)
+
+
+@pytest.mark.parametrize(
+    ("crs", "x", "y"),
+    [
+        ("EPSG:32617", 2e5, 4e6),
+        ("EPSG:2263", 1e6, 2e5),
+        ('LOCAL_CS["site",UNIT["metre",1]]', 0, 0),
+        ("+proj=ortho +datum=WGS84", 7e6, 7e6),
+    ],
+)
+def test_a_map_that_is_true_to_scale_or_off_the_globe_keeps_its_plane(cpu, tmp_path, crs, x, y):
+    image = mapped(tmp_path / "a.tif", crs, (10, 0, x, 0, -10, y))
+    table = columns(feed(table_sink, tmp_path / "a.csv", image, LABELS, "objects", cpu))
+    [areas] = (cells for name, cells in table.items() if name.startswith("area"))
+    assert numbers(areas).tolist() == [400, 4500, 1900]
