@@ -21,6 +21,8 @@ _HEIGHT_UNIT = 32  # The height of one pixel of depth.
 _SIGMA = 1.0
 _BLUR_REACH = 4
 _FIRST_REACH = 24
+_PINHOLE_RADIUS = 2
+_PINHOLE_REACH = 2 * _PINHOLE_RADIUS
 
 # The dip, in pixels, that two parts of one object may have between them. It is scaled by powers of four ratios,
 # which were fitted to nuclei and to drawn discs, ellipses and rods.
@@ -44,7 +46,8 @@ def split_objects(
     """Number the objects of a mask, and part those that touch at their necks.
 
     It is a watershed of the distance from the background, with nothing to tune. Two basins stay apart if the dip
-    between them is deep for their size, or if they are more like two ellipses than like one.
+    between them is deep for their size, or if they are more like two ellipses than like one. Holes of a few
+    pixels stay 0, but make no necks.
 
     Parameters
     ----------
@@ -104,6 +107,29 @@ def split_boxes(
     yield from ((box, objects.read(box)) for box in places)
 
 
+def _without_pinholes(inside: Array) -> Array:
+    """The mask with its specks of background filled. No pixel beyond ``_PINHOLE_REACH`` has a say.
+
+    Background stays where over 4 of the 5 x 5 pixels around it are background (8 of 5 x 5 x 5), and within two
+    pixels of there. So notches and cracks keep their tips, and a gap just inside a neck still counts.
+    """
+    outside = ~inside
+    crowded = _box_sums(outside.view(np.uint8), _PINHOLE_RADIUS) > 2**inside.ndim
+    return ~(outside & _box_sums(outside & crowded, _PINHOLE_RADIUS))
+
+
+def _box_sums(values: Array, radius: int) -> Array:
+    """Over the box around each pixel, in the type of ``values``: for truth values, whether any is true."""
+    for axis in range(values.ndim):
+        before = (slice(None),) * axis
+        sums = values.copy()
+        for step in range(1, radius + 1):
+            sums[*before, step:] += values[*before, :-step]
+            sums[*before, :-step] += values[*before, step:]
+        values = sums
+    return values
+
+
 class _ByShape(NamedTuple):
     mask: Source
     spacing: tuple[float, ...]
@@ -114,12 +140,13 @@ class _ByShape(NamedTuple):
         needed = box.grown(_BLUR_REACH, bounds)
         reach = _FIRST_REACH
         while True:  # The halo grows until it holds the nearest background of every pixel.
-            window = needed.grown([math.ceil(reach / size) + 1 for size in self.spacing], bounds)
+            halo = [math.ceil(reach / size) + 1 + _PINHOLE_REACH for size in self.spacing]
+            window = needed.grown(halo, bounds)
             mask = whole_labels(
                 backend, self.mask.read(in_section(window, index)).reshape(window.shape), "mask"
             )
             inside = mask if mask.dtype == bool else mask > 0
-            depths = depth_map(backend, inside, self.spacing)[needed.within(window).slices]
+            depths = depth_map(backend, _without_pinholes(inside), self.spacing)[needed.within(window).slices]
             if window == bounds or (deepest := float(depths.max())) <= reach:
                 break
             reach = min(math.ceil(deepest), 4 * reach)

@@ -54,6 +54,23 @@ def test_tiles_and_devices_change_nothing(backend, shape, radius):
     assert np.array_equal(gpuseg.split_objects(mask, device=backend, tile=max(shape) // 3), expected)
 
 
+@pytest.mark.parametrize(("shape", "radius"), [((210, 210), 100), ((44, 44, 44), 20)])
+def test_pinholes_cut_nothing_and_stay_background(backend, shape, radius):
+    ball = np.linalg.norm(np.indices(shape) - shape[0] // 2, axis=0) < radius
+    mask = ball & (np.random.default_rng(0).random(shape) > 0.005)
+    mask[(slice(shape[0] // 3, shape[0] // 3 + 2),) * len(shape)] = False
+    assert np.array_equal(gpuseg.split_objects(mask, device=backend), ndimage.label(mask)[0])
+
+
+@pytest.mark.parametrize("share", [0.01, 0.1])
+def test_tiles_change_nothing_among_pinholes(share):
+    truth = balls((150, 170), 30, 12)
+    mask = (truth > 0) & (np.random.default_rng(0).random(truth.shape) > share)
+    whole = gpuseg.split_objects(mask, device="cpu")
+    assert np.array_equal(gpuseg.split_objects(mask, tile=23, device="cpu"), whole)
+    assert share > 0.01 or gpuseg.metrics.matching(whole, truth).f1 > 0.9
+
+
 def test_device_arrays_stay_on_the_device(cuda):
     mask = balls((40, 50), 6, 9) > 0
     labels = gpuseg.split_objects(cuda.to_device(mask), device=cuda)
