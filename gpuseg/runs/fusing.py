@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuseg.consensus.api import fuse
+from gpuseg.consensus.members import as_votes
 from gpuseg.files.finding import EXTRAS, LABEL_SUFFIXES, find_files, is_zarr
 from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.label_source import LabelSource, from_array
@@ -17,6 +18,8 @@ from gpuseg.files.legend import Legend, distinct
 from gpuseg.files.placing import crs_of, on_grid
 from gpuseg.files.stamps import read_kind
 from gpuseg.runs.inputs import expand_patterns
+
+_HALF = 0.5 - 1e-9  # Rounding must not decide a tie.
 
 
 def map_files(given: Sequence[str], output: Path) -> list[Path]:
@@ -53,8 +56,10 @@ class Members:
                 raise ValueError(f"{path} has shape {own} but {paths[0]} has {shape}; pass maps of one image")
             _check_place(path, file.grid, paths[placed], grid)
         self.maps = [member for file in files for member in file.values.reshape(-1, *shape)]
-        masks = [file.valid.reshape(-1, *shape).all(axis=0) for file in files if file.valid is not None]
-        self.mask = np.logical_and.reduce(masks) if masks else None
+        masks = (
+            np.broadcast_to(True if file.valid is None else file.valid, file.values.shape) for file in files
+        )
+        self._valid = [valid for mask in masks for valid in mask.reshape(-1, *shape)]
         self.grid = replace(grid, shape=shape, axes=grid.axes[-n_axes:])
         # Ids that were given plane by plane mean nothing from one plane to the next.
         numbered = (coding for coding in self._codings if coding.regions or coding.objects)
@@ -82,16 +87,27 @@ class Members:
         return Legend(classes, Legend.of(classes).colours or first.kind == "colours", palette, names=names)
 
     def fuse(self, **options: Any) -> tuple[np.ndarray, int, float]:
-        """The consensus of each plane or volume, the number of all its regions, and its mean ANMI."""
+        """The consensus of each plane or volume, the number of all its regions, and its mean ANMI.
+
+        A pixel has data where at least half of the members, by weight, have.
+        """
         labels = np.empty(self.grid.shape, np.int32)
+        votes = _shares(options.get("weights"), len(self.maps))
+        classes = bool(options.get("classes"))
         results = []
         for index in np.ndindex(self.grid.shape[: -self.ndim]):
-            mask = None if self.mask is None else self.mask[index]
-            result = fuse([member[index] for member in self.maps], mask=mask, **options)
+            maps = [member[index] for member in self.maps]
+            valid = [own[index] for own in self._valid]
+            mask = None
+            if not all(own.all() for own in valid):
+                present = sum(vote * own for vote, own in zip(votes, valid, strict=True))
+                mask = np.greater_equal(present, _HALF)
+                maps = (_filled_classes if classes else _filled_regions)(maps, valid, votes, mask)
+            result = fuse(maps, mask=mask, **options)
             labels[index] = result.labels
+            if classes and mask is not None:
+                labels[index][~mask] = -1  # 0 may be a class.
             results.append((result.n_regions, result.anmi))
-        if options.get("classes") and self.mask is not None:
-            labels[~self.mask] = -1  # 0 may be a class.
         return labels, sum(count for count, _ in results), float(np.mean([anmi for _, anmi in results]))
 
     def objects_among(self, regions: np.ndarray, weights: Sequence[float] | None) -> np.ndarray:
@@ -101,13 +117,61 @@ class Members:
         for index in np.ndindex(self.grid.shape[: -self.ndim]):
             ids = regions[index]
             covered = [np.bincount(ids.ravel(), member[index].ravel() > 0) for member in self.maps]
-            is_object = 2 * np.average(covered, axis=0, weights=weights) > np.bincount(ids.ravel())
+            seen = [np.bincount(ids.ravel(), own[index].ravel()) for own in self._valid]
+            is_object = 2 * np.average(covered, axis=0, weights=weights) > np.average(
+                seen, axis=0, weights=weights
+            )
             is_object[0] = False
             numbers = (n_objects + is_object.cumsum()) * is_object
             numbers[0] = -1
             objects[index] = numbers[ids]
             n_objects += int(is_object.sum())
         return objects
+
+
+def _shares(weights: Sequence[float] | None, n_members: int) -> np.ndarray:
+    votes = as_votes(weights, n_members)
+    shares = np.array(votes if weights is None else weights, float)
+    return shares / shares.sum()
+
+
+def _filled_classes(
+    maps: list[np.ndarray], valid: list[np.ndarray], votes: np.ndarray, mask: np.ndarray
+) -> list[np.ndarray]:
+    """Where a member has no data within ``mask``, it gives the class that most of the others give."""
+    gaps = mask & ~np.logical_and.reduce(valid)
+    said = np.array([member[gaps] for member in maps])
+    say = votes[:, None] * np.array([own[gaps] for own in valid])
+    support = np.array([(say * (said == own)).sum(axis=0) for own in said]) * (say > 0)
+    commonest = np.zeros(mask.shape, said.dtype)
+    commonest[gaps] = np.take_along_axis(said, support.argmax(axis=0)[None], axis=0)[0]
+    return [np.where(own, member, commonest) for member, own in zip(maps, valid, strict=True)]
+
+
+def _filled_regions(
+    maps: list[np.ndarray], valid: list[np.ndarray], votes: np.ndarray, mask: np.ndarray
+) -> list[np.ndarray]:
+    """Where a member has no data within ``mask``, it follows the weightiest that has, so that gaps draw no outlines."""
+    ids = [np.unique(member, return_inverse=True)[1].reshape(mask.shape) for member in maps]
+    filled = [member.copy() for member in ids]
+    for member, own in zip(filled, valid, strict=True):
+        gaps = mask & ~own
+        for other in np.argsort(-votes, kind="stable"):
+            if (taken := gaps & valid[other]).any():
+                member[taken] = _counterparts(ids[other], member, own & valid[other])[ids[other][taken]]
+                gaps &= ~taken
+    return filled
+
+
+def _counterparts(theirs: np.ndarray, ours: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """For each of their ids, ours that overlaps it most within ``shared``, or else a new one."""
+    n_ours = int(ours.max()) + 1
+    pairs, sizes = np.unique(theirs[shared] * n_ours + ours[shared], return_counts=True)
+    their_ids, our_ids = np.divmod(pairs[np.argsort(-sizes, kind="stable")], n_ours)
+    found, largest = np.unique(their_ids, return_index=True)
+    table = n_ours + np.arange(theirs.max() + 1)
+    table[found] = our_ids[largest]
+    return table
 
 
 def _in_order_of(grid: Grid, file: LabelFile) -> LabelFile:

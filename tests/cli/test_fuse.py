@@ -29,15 +29,42 @@ def fuse(*arguments):
     return main(["fuse", *arguments, "--device", "cpu"])
 
 
-def test_members_that_agree_come_back_with_their_no_data():
+def test_members_that_agree_have_data_where_half_of_them_have():
     holed = np.where(np.arange(20)[:, None] < 18, TRUTH, 0)
     write_labels("maps/c.png", holed)
-    assert (
-        fuse("maps", "-o", "maps/fused.png")
-        == fuse("maps", "-o", "maps/fused.png", "--weights", "1,2,1")
-        == 0
-    )
-    np.testing.assert_array_equal(gpuseg.read_labels("maps/fused.png"), holed)
+    for options, expected in (([], TRUTH), (["--weights", "1,2,3"], TRUTH), (["--weights", "1,1,3"], holed)):
+        assert fuse("maps", "-o", "maps/fused.png", *options) == 0
+        np.testing.assert_array_equal(gpuseg.read_labels("maps/fused.png"), expected)
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_background_of_no_data_erodes_nothing(count, classes):
+    rasterio = pytest.importorskip("rasterio")
+    random = np.random.default_rng(0)
+    squares = np.kron([[1, 2], [3, 4]], np.pad(np.ones((12, 12), int), 5))
+    members = np.array([np.roll(squares, random.integers(-2, 3, 2), (0, 1)) for _ in range(count)])
+    members[0][members[0] == 4] = 0
+    Path("gis").mkdir()
+    for at, member in enumerate(members):
+        numbers = np.array([0, *(range(1, 5) if classes else 1 + random.permutation(4))], np.uint8)
+        path = mapped(f"gis/{at}.tif", "EPSG:32617", (10, 0, 5e5, 0, -10, 4e6), numbers[member])
+        with rasterio.open(path, "r+") as file:
+            file.nodata = 0
+    assert fuse("gis", "-o", "f.tif", *["--classes"] * classes) == 0
+    fused = gpuseg.read_labels("f.tif").clip(0)
+    expected = members.max(axis=0) * (2 * np.count_nonzero(members, axis=0) >= count)
+    np.testing.assert_array_equal(fused > 0, expected > 0)
+    assert len(set(zip(fused.flat, expected.flat, strict=True))) == len(np.unique(fused)) == 5
+    assert not classes or np.array_equal(fused, expected)
+
+
+def test_objects_are_kept_where_one_of_two_members_has_no_data():
+    objects = np.pad(TRUTH, 5)
+    write_labels("objects/a.tif", np.where(np.arange(40) < 20, objects, -1), objects=True)
+    write_labels("objects/b.tif", objects, objects=True)
+    assert fuse("objects", "-o", "f.tif") == 0
+    np.testing.assert_array_equal(gpuseg.read_labels("f.tif"), objects)
 
 
 @pytest.mark.parametrize(
