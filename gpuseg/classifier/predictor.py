@@ -16,11 +16,12 @@ from gpuseg.classifier.inputs import array_behind, zoom_of
 from gpuseg.classifier.model import Evaluator
 from gpuseg.classifier.prediction import NO_DATA, Outputs, Request, Target, mark_holes, predict_tile
 from gpuseg.classifier.stacks import Planes, stacks_in
+from gpuseg.core.arguments import check_out
 from gpuseg.core.box import Box, per_axis
 from gpuseg.core.source import Source
 from gpuseg.execute.batches import Demand, run_batches
 from gpuseg.execute.jobs import run_jobs
-from gpuseg.execute.lazy import DaskSource, is_dask, map_tiles
+from gpuseg.execute.lazy import DaskSource, map_tiles
 from gpuseg.execute.tiles import Tile
 from gpuseg.features.planes import FILL_REACH
 from gpuseg.features.sets import ALIGNMENT
@@ -176,10 +177,7 @@ class Predictor(NamedTuple):
     def _write(self, source: Source, out: Any) -> None:
         """Put the one output into ``out``, in boxes that are made of whole chunks of it."""
         [name] = self.request.outputs
-        shape = tuple(self._layouts(source.shape)[name][0])
-        if tuple(getattr(out, "shape", ())) != shape:
-            raise ValueError(f"out has shape {getattr(out, 'shape', None)}; pass an array of shape {shape}")
-        _require_own_storage(out, source)
+        check_out(out, tuple(self._layouts(source.shape)[name][0]), array_behind(source))
         if name == "labels":
             _require_room(out, self.request.model.classes)
         elif (dtype := np.dtype(getattr(out, "dtype", np.float32))).kind != "f":
@@ -255,18 +253,6 @@ class Predictor(NamedTuple):
             "probabilities": ((*shape, len(self.request.model.classes)), np.float32),
             "confidence": (shape, np.float32),
         }
-
-
-def _require_own_storage(out: Any, source: Source) -> None:
-    """Tiles are read with their surroundings, so results that replace the pixels would spoil the next tile."""
-    if is_dask(out):
-        raise TypeError("out is a Dask array, which stores nothing; pass the array that is to be written")
-    image = array_behind(source)
-    are_on_host = isinstance(out, np.ndarray) and isinstance(image, np.ndarray)
-    if out is image or (are_on_host and np.shares_memory(out, image)):
-        raise ValueError(
-            "out is the image itself, which is still read while out is written; pass another array"
-        )
 
 
 def _require_room(out: Any, labels: np.ndarray) -> None:

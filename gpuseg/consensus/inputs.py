@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuseg.backends import Array, Backend, on_gpu
 from gpuseg.consensus.request import Image, Request
-from gpuseg.core.arguments import as_array
+from gpuseg.core.arguments import as_array, check_out
 from gpuseg.core.axes import ChannelAxis, as_spacing
 from gpuseg.core.source import Source, as_source
 from gpuseg.ops.planes import check_grid_size
@@ -73,7 +73,7 @@ def as_input(
         source,
         None if mask is None else _as_mask(mask, source, name),
         None if embedding is None else _as_embedding(embedding, source, request),
-        None if out is None else _as_out(out, source, name),
+        None if out is None else _as_out(out, source, image),
     )
 
 
@@ -127,10 +127,8 @@ def _as_embedding(embedding: Any, source: Source, request: Request) -> Array:
     return embedding
 
 
-def _as_out(out: Any, source: Source, name: str) -> Any:
-    shape = getattr(out, "shape", None)
-    if shape is None or tuple(shape) != source.shape:
-        raise ValueError(f"out has shape {shape} but {name} has {source.shape}; pass an array of that shape")
+def _as_out(out: Any, source: Source, image: Any) -> Any:
+    check_out(out, source.shape, image)
     dtype = np.dtype(getattr(out, "dtype", np.int32))
     if dtype.kind not in "iu" or dtype.itemsize < 4:
         raise ValueError(

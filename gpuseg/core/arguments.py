@@ -47,6 +47,21 @@ def as_image(image: Any, channel_axis: ChannelAxis = "auto", name: str = "image"
     return array.transpose(*(other for other in range(3) if other != axis), axis)
 
 
+def check_out(out: Any, shape: tuple[int, ...], image: Any) -> None:
+    """Tiles of ``image`` are read with their surroundings, so results in its place would spoil the next tile."""
+    if out is None:
+        return
+    if tuple(getattr(out, "shape", ())) != shape:
+        raise ValueError(f"out has shape {getattr(out, 'shape', None)}; pass an array of shape {shape}")
+    if hasattr(out, "__dask_graph__") and out.__dask_graph__() is not None:
+        raise TypeError("out is a Dask array, which stores nothing; pass the array that is to be written")
+    are_on_host = isinstance(out, np.ndarray) and isinstance(image, np.ndarray)
+    if out is image or (are_on_host and np.shares_memory(out, image)):
+        raise ValueError(
+            "out is the image itself, which is still read while out is written; pass another array"
+        )
+
+
 def whole_number(value: Any, name: str, low: int, high: float = math.inf) -> int:
     """``value`` as an int from ``low`` to ``high``."""
     value = _scalar(value)

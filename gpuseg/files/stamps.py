@@ -53,11 +53,6 @@ def read_checked_note(path: PathLike) -> Note | None:
         return note | {"stamp": None}
 
 
-def read_stamp(path: PathLike) -> str | None:
-    """The stamp that a file was written with; None unless gpuseg wrote it, and nothing else since."""
-    return (read_checked_note(path) or {}).get("stamp")
-
-
 def _find(path: PathLike) -> tuple[Note | None, ModuleType | None]:
     """The note, and the module of its format unless that is PNG or TIFF."""
     path = os.fspath(path)

@@ -14,14 +14,14 @@ from gpuseg.classifier.estimator import PixelClassifier
 from gpuseg.classifier.inputs import as_bands, training_examples
 from gpuseg.classifier.model import Model
 from gpuseg.classifier.storage import load_model
-from gpuseg.core.arguments import whole_number
+from gpuseg.core.arguments import check_out, whole_number
 from gpuseg.core.axes import ChannelAxis
 from gpuseg.core.box import Box, PerAxis
 from gpuseg.core.source import Source
 from gpuseg.execute.jobs import run_jobs
 from gpuseg.objects.learned import ByModel, admit_if_near
 from gpuseg.objects.lessons import read_lessons
-from gpuseg.objects.pipeline import Objects, check_out, find_objects
+from gpuseg.objects.pipeline import Objects, find_objects
 from gpuseg.objects.priors import PRIORS
 from gpuseg.objects.selection import judge_by
 from gpuseg.objects.zones import ZONES
@@ -136,7 +136,7 @@ class ObjectSegmenter(Estimator):
         on ``tile``. In a stack of planes or volumes, the numbers run on from one to the next.
         """
         source = self._source(image, channel_axis)
-        check_out(out, source.shape)
+        check_out(out, source.shape, image)
         tile = None if tile is None else whole_number(tile, "tile", 1)
         return self._find(*self._method(source, on_shift, spacing), tile).whole(out)
 

@@ -142,11 +142,6 @@ def in_section(box: Box, index: tuple[int, ...]) -> Box:
     return Box(index + box.start, tuple(at + 1 for at in index) + box.stop)
 
 
-def check_out(out: Any, shape: tuple[int, ...]) -> None:
-    if out is not None and tuple(getattr(out, "shape", ())) != shape:
-        raise ValueError(f"out has shape {getattr(out, 'shape', None)}; pass an array of shape {shape}")
-
-
 def _cores(backend: Backend, bounds: Box, tile: int | None) -> Iterable[Box]:
     if tile:
         return bounds.grid(tile)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, Backend, Device, on_gpu, resolve
-from gpuseg.core.arguments import whole_number
+from gpuseg.core.arguments import check_out, whole_number
 from gpuseg.core.axes import as_spacing
 from gpuseg.core.box import Box
 from gpuseg.core.source import ArraySource, Source
 from gpuseg.objects.graph import Contacts, Graph, join_best, lowest_members
-from gpuseg.objects.pipeline import check_out, find_objects, in_section, scratch_array
+from gpuseg.objects.pipeline import find_objects, in_section, scratch_array
 from gpuseg.objects.shapes import BALL_VOLUME, depth_map, ellipse_fill, pixel_shape, united
 from gpuseg.ops.gaussian import smooth
 from gpuseg.regions.measure import as_label_source, whole_labels
@@ -77,7 +77,7 @@ def split_objects(
     2
     """
     source = as_label_source(mask, "mask")
-    check_out(out, source.shape)
+    check_out(out, source.shape, mask)
     shape = pixel_shape(as_spacing(spacing, source.ndim) or source.spacing, source.ndim)
     tile = None if tile is None else whole_number(tile, "tile", 1)
     backend = resolve(device, threads, source)

@@ -175,3 +175,9 @@ def test_nan_in_a_mask_is_no_data():
     mask = np.where(np.indices(halves.shape)[0] < 20, 1, np.nan)
     for result in (segment(halves, mask=mask), gpuseg.fuse([halves, halves], mask=mask, device="cpu")):
         np.testing.assert_array_equal(result.labels > 0, mask == 1)
+
+
+def test_labels_are_never_written_over_the_image():
+    image = np.arange(400, dtype=np.int32).reshape(20, 20)
+    with pytest.raises(ValueError, match="out is the image itself"):
+        gpuseg.segment(image, size=20, out=image[:], device="cpu")

@@ -15,8 +15,9 @@ from skimage.measure import regionprops_table
 from gpuseg.files.grid import Reading
 from gpuseg.files.images import open_image
 from gpuseg.files.polygons import polygon_sink, polygon_suffix
-from gpuseg.files.stamps import read_kind, read_stamp
+from gpuseg.files.stamps import read_kind
 from gpuseg.files.tables import table_sink
+from tests.files.notes import read_stamp
 
 LABELS = np.zeros((12, 16), np.int32)
 LABELS[1:8, 2:9] = 5

@@ -14,8 +14,9 @@ from gpuseg.core.box import Box
 from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.images import open_image
 from gpuseg.files.legend import Legend
-from gpuseg.files.stamps import read_kind, read_stamp
+from gpuseg.files.stamps import read_kind
 from gpuseg.files.writers import open_writer, write_labels
+from tests.files.notes import read_stamp
 
 h5py, mrcfile, nibabel, zarr = map(pytest.importorskip, ("h5py", "mrcfile", "nibabel", "zarr"))
 

@@ -13,8 +13,9 @@ from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.images import open_image
 from gpuseg.files.labels import load_labels
 from gpuseg.files.legend import Legend, label_colours
-from gpuseg.files.stamps import read_note, read_stamp
+from gpuseg.files.stamps import read_note
 from gpuseg.files.writers import open_writer, output_suffix, write_labels, write_picture
+from tests.files.notes import read_stamp
 from tests.mask_files import BLOCKS, to_rgb
 
 both_formats = pytest.mark.parametrize("name", ["a.png", "a.tif"])
