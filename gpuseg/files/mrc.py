@@ -48,10 +48,16 @@ class MrcSamples(Samples):
         cell = [float(str(header.cella[axis])) / (int(header[f"m{axis}"]) or np.inf) for axis in "xyz"]
         order = [int(header[key]) - 1 for key in ("mapc", "mapr", "maps")]
         sizes = [cell[axis] for axis in order] if sorted(order) == [0, 1, 2] else cell
+        geometry = {key: header[key].tolist() for key in _GEOMETRY}
+        if len(shape) == 4 and self.shape != shape:  # These say how the planes are grouped into volumes.
+            depth = self.shape[-3] if self.ndim > 2 else 1
+            geometry["mz"] = depth
+            geometry["cella"] = (*geometry["cella"][:2], cell[2] * depth)
+            del geometry["ispg"]
         self.describe(
             {axis: (float(f"{size:.6g}"), "Å") for axis, size in zip("XYZ", sizes, strict=True)},
             container="mrc",
-            metadata={"cell": {key: header[key].tolist() for key in _GEOMETRY}},
+            metadata={"cell": geometry},
         )
         self._array = StoredArray(file, _HEADER_BYTES + int(header.nsymbt), shape, dtype, request.threads)
 
