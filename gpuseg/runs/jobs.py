@@ -92,6 +92,9 @@ class Engine(ABC):
                 image = copy.copy(image)
                 image.grid = image.grid.with_spacing(sizes)
                 image.spacing = sizes if n_sizes == 3 or "Z" not in image.axes else None
+            if self.ndim == 2 and image.spacing is None and (across := image.grid.spacing):
+                # Work on planes needs no distance between them, so any will do where it is not known.
+                image.spacing = (across[0], *across)
             yield image
 
     def suffix(self, kind: str, path: str) -> str:

@@ -28,3 +28,13 @@ def test_a_stack_of_mrc_volumes_under_other_axes_gives_a_valid_file(tmp_path, ax
     with mrcfile.open(segment(tmp_path / "a.mrc", axes=axes)) as labels:
         assert labels.data.shape == (*shape, 24, 28)
         assert labels.voxel_size.tolist() == (2, 3, 5)
+
+
+@pytest.mark.parametrize("options", [{}, {"spacing": (4, 1)}])
+def test_planes_keep_the_shape_of_their_pixels_where_the_distance_between_them_is_unknown(tmp_path, options):
+    stack = texture(2, 24, 28)
+    sizes = {} if options else {"PhysicalSizeY": 4, "PhysicalSizeX": 1}
+    tifffile.imwrite(tmp_path / "a.ome.tif", stack, metadata={"axes": "ZYX", **sizes})
+    labels = gpuseg.read_labels(segment(tmp_path / "a.ome.tif", size=30, **options))
+    expected = [gpuseg.segment(plane, size=30, spacing=(4, 1), device="cpu").labels for plane in stack]
+    np.testing.assert_array_equal(labels, expected)
