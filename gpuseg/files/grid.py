@@ -23,6 +23,7 @@ UNIT_NAMES = {
     "inch": "inch",
     "m": "meter",
 }
+_TIMING = ("finterval", "tunit", "TimeIncrement", "TimeIncrementUnit")  # In ImageJ and OME metadata.
 _SPELLINGS = {
     **{unit.lower(): unit for unit in METRES},
     **{name: unit for unit, name in UNIT_NAMES.items()},
@@ -94,9 +95,12 @@ class Grid:
     def with_spacing(self, spacing: Sequence[float]) -> "Grid":
         """The same grid with a spacing that the user gave. A map or a scan stays where its file puts it."""
         stated = replace(self, spacing=tuple(spacing))
-        if self.container in ("imagej", "ome", "tiff"):
+        if self.container not in ("imagej", "ome", "tiff"):
+            return stated
+        if self.container == "ome" and self.unit is None:  # OME has no sizes without a unit.
             return replace(stated, resolution=None, container="tiff", metadata={})
-        return stated
+        timing = {key: value for key, value in self.metadata.items() if key in _TIMING}
+        return replace(stated, resolution=None, metadata=timing)
 
     def calibrated(self, lengths: Mapping[str, tuple[Any, Any]]) -> "Grid":
         """With the spacing that a file states as a size and a unit for each axis, in the unit of X."""

@@ -100,9 +100,9 @@ def _calibration(grid: Grid, convention: str, shape: tuple[int, ...], axes: str)
     resolution = grid.resolution
     options: dict[str, Any]
     if convention == "imagej":
-        if grid.container != "imagej":
+        if grid.container != "imagej" or (sizes and not resolution and "unit" not in stated):
             resolution = (1 / sizes["X"], 1 / sizes["Y"], 1)
-            stated = {"unit": _IMAGEJ_UNITS.get(grid.unit, grid.unit)}
+            stated |= {"unit": _IMAGEJ_UNITS.get(grid.unit, grid.unit)}
             stated |= {"spacing": sizes["Z"]} if "Z" in sizes else {}
         options = {
             "metadata": None,

@@ -38,3 +38,22 @@ def test_planes_keep_the_shape_of_their_pixels_where_the_distance_between_them_i
     labels = gpuseg.read_labels(segment(tmp_path / "a.ome.tif", size=30, **options))
     expected = [gpuseg.segment(plane, size=30, spacing=(4, 1), device="cpu").labels for plane in stack]
     np.testing.assert_array_equal(labels, expected)
+
+
+@pytest.mark.parametrize("spacing", [(3, 2, 1), (2, 1)])
+def test_a_given_spacing_leaves_an_ome_tiff_one_with_its_time_step(tmp_path, spacing):
+    stated = {"axes": "TZYX", "PhysicalSizeY": 0.5, "PhysicalSizeX": 0.5, "TimeIncrement": 7}
+    tifffile.imwrite(tmp_path / "a.ome.tif", texture(2, 2, 24, 28), metadata=stated)
+    with tifffile.TiffFile(segment(tmp_path / "a.ome.tif", spacing=spacing)) as labels:
+        pixels = tifffile.xml2dict(labels.ome_metadata)["OME"]["Image"]["Pixels"]
+    assert tuple(pixels[f"PhysicalSize{axis}"] for axis in "ZYX"[-len(spacing) :]) == spacing
+    assert pixels["TimeIncrement"] == 7
+
+
+def test_a_given_spacing_leaves_an_imagej_tiff_one_with_its_time_step(tmp_path):
+    stated = {"axes": "TZYX", "unit": "um", "zunit": "nm", "spacing": 500, "finterval": 7}
+    tifffile.imwrite(tmp_path / "a.tif", texture(2, 2, 24, 28), imagej=True, metadata=stated)
+    with tifffile.TiffFile(segment(tmp_path / "a.tif", spacing=(3, 0.5, 0.25))) as labels:
+        assert labels.pages.first.resolution == (4, 2)
+        assert labels.imagej_metadata.items() >= {"unit": "micron", "spacing": 3, "finterval": 7}.items()
+        assert "zunit" not in labels.imagej_metadata
