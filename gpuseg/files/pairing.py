@@ -8,7 +8,15 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from gpuseg.files.errors import PathLike
-from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, JPEG_SUFFIXES, LABEL_SUFFIXES, find_files, is_zarr
+from gpuseg.files.finding import (
+    EXTRAS,
+    IMAGE_SUFFIXES,
+    JPEG_SUFFIXES,
+    LABEL_SUFFIXES,
+    find_files,
+    is_zarr,
+    split_suffix,
+)
 from gpuseg.files.labkit import LABKIT_SUFFIX
 from gpuseg.files.stamps import read_kind
 from gpuseg.files.vectors import VECTOR_SUFFIXES
@@ -140,7 +148,8 @@ def _plain(text: str) -> str:
 
 def _full_name(name: PurePath) -> str:
     """``a.jpg`` for both ``a.jpg`` and ``a.jpg.png``."""
-    return name.stem if PurePath(name.stem).suffix.lower() in IMAGE_SUFFIXES else name.name
+    stem, _ = split_suffix(name.name)
+    return stem if split_suffix(stem)[1].lower() in IMAGE_SUFFIXES else name.name
 
 
 def _stem(name: PurePath) -> str:

@@ -143,3 +143,10 @@ def test_an_image_is_never_its_own_mask(tmp_path):
 def test_a_mask_comes_before_the_polygons_that_it_was_drawn_from(tmp_path):
     pairing = pair_files(touch(tmp_path / "i", "a.tif"), touch(tmp_path / "m", "a.png", "a.geojson"))
     assert names(pairing) == [("a.tif", "a.png")]
+
+
+def test_lengthened_names_pair_with_inputs_that_have_two_suffixes(tmp_path):
+    inputs = ["a.nii.gz", "a.ome.zarr", "a.png"]
+    outputs = ["a.nii.gz.nii.gz", "a.ome.zarr.ome.zarr", "a.png.png"]
+    pairing = pair_files(touch(tmp_path / "in", *inputs), touch(tmp_path / "out", *outputs))
+    assert names(pairing) == list(zip(inputs, outputs, strict=True))
