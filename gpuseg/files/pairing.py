@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuseg.files.errors import PathLike
 from gpuseg.files.finding import (
-    EXTRAS,
+    FOLDERS,
     IMAGE_SUFFIXES,
     JPEG_SUFFIXES,
     LABEL_SUFFIXES,
@@ -116,7 +116,7 @@ def _listing(root: Path, other: Path, suffixes: Collection[str]) -> dict[Path, P
     return {
         path: name
         for path, name in names.items()
-        if not (set(name.parts[:-1]) & set(EXTRAS) and read_kind(path) in EXTRAS)
+        if not (set(name.parts[:-1]) & set(FOLDERS) and read_kind(path) in FOLDERS)
         and (is_folder(other) or path.resolve() != other.resolve())
     }
 

@@ -4,7 +4,9 @@ import unicodedata
 import pytest
 
 from gpuseg.files.finding import find_files, walk_folders
+from gpuseg.files.note import make_note
 from gpuseg.files.pairing import pair_files
+from gpuseg.files.side_notes import replacing_with_note
 from gpuseg.files.writers import write_labels
 from tests.mask_files import BLOCKS
 
@@ -150,3 +152,16 @@ def test_lengthened_names_pair_with_inputs_that_have_two_suffixes(tmp_path):
     outputs = ["a.nii.gz.nii.gz", "a.ome.zarr.ome.zarr", "a.png.png"]
     pairing = pair_files(touch(tmp_path / "in", *inputs), touch(tmp_path / "out", *outputs))
     assert names(pairing) == list(zip(inputs, outputs, strict=True))
+
+
+def test_saved_polygons_are_no_masks_beside_their_labels(tmp_path):
+    for folder in ("new", "old"):
+        write_labels(tmp_path / folder / "a.png", BLOCKS)
+    (tmp_path / "old" / "polygons").mkdir()
+    with replacing_with_note(tmp_path / "old/polygons/a.geojson", make_note("polygons", "", {})) as file:
+        file.write_text("{}")
+    for folder in ("new", "old"):
+        pairing = pair_files(tmp_path / folder, tmp_path / "old", predictions=True)
+        assert (names(pairing), pairing.lone_masks) == ([("a.png", "a.png")], [])
+    asked_for = pair_files(tmp_path / "new", tmp_path / "old" / "polygons", predictions=True)
+    assert names(asked_for) == [("a.png", "a.geojson")]
