@@ -61,6 +61,8 @@ def pair_files(images: PathLike, masks: PathLike, *, predictions: bool = False) 
         left, right = _split(right)
         if predictions and not right:  # A folder may be scored against itself.
             right = dict(left)
+        elif not right:
+            right = {path: name for path, name in left.items() if read_kind(path) == "labels"}
     # A run may have put its labels among the images or the masks, under the very names that are looked for.
     right = _preferring(right, lambda path: read_kind(path) is None)
     right = _preferring(right, lambda path: not _is_annotation(path))

@@ -165,3 +165,10 @@ def test_saved_polygons_are_no_masks_beside_their_labels(tmp_path):
         assert (names(pairing), pairing.lone_masks) == ([("a.png", "a.png")], [])
     asked_for = pair_files(tmp_path / "new", tmp_path / "old" / "polygons", predictions=True)
     assert names(asked_for) == [("a.png", "a.geojson")]
+
+
+def test_labels_that_were_written_among_their_images_pair_with_them(tmp_path):
+    touch(tmp_path, "a.png", "b.bmp")
+    for name in ("a.png.png", "b.png"):
+        write_labels(tmp_path / name, BLOCKS)
+    assert names(pair_files(tmp_path, tmp_path)) == [("a.png", "a.png.png"), ("b.bmp", "b.png")]
