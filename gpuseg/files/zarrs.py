@@ -12,7 +12,7 @@ from gpuseg.core.box import Box
 from gpuseg.files.chunks import ChunkedArray
 from gpuseg.files.embedding import sealed
 from gpuseg.files.errors import Refusal, bio_library
-from gpuseg.files.grid import UNIT_NAMES
+from gpuseg.files.grid import UNIT_NAMES, length_unit
 from gpuseg.files.layout import axes_from_names
 from gpuseg.files.samples import Request, Samples
 from gpuseg.files.sinks import Meaning, Sink, Target, checksum_of
@@ -56,7 +56,9 @@ class ZarrSamples(Samples):
             if any(units) or any(size != 1 for size in scale):
                 lengths = dict(zip(self.stored_axes, zip(scale, units, strict=True), strict=True))
             metadata["origin"] = dict(zip(self.stored_axes, origin, strict=True))
-            metadata["interval"] = lengths.get("T")
+            interval = lengths.get("T")
+            # An axis that was renamed as time still has the unit of a length.
+            metadata["interval"] = None if interval and length_unit(interval[1]) else interval
         self.describe(lengths, container="zarr" if pyramid is None else "ome-zarr", metadata=metadata)
 
     def close(self) -> None:

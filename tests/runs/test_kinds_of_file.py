@@ -6,6 +6,8 @@ import tifffile
 from scipy.ndimage import gaussian_filter
 
 import gpuseg
+from gpuseg.files.grid import Grid
+from gpuseg.files.writers import write_labels
 
 
 def texture(*shape):
@@ -57,3 +59,10 @@ def test_a_given_spacing_leaves_an_imagej_tiff_one_with_its_time_step(tmp_path):
         assert labels.pages.first.resolution == (4, 2)
         assert labels.imagej_metadata.items() >= {"unit": "micron", "spacing": 3, "finterval": 7}.items()
         assert "zunit" not in labels.imagej_metadata
+
+
+def test_planes_of_an_ome_zarr_that_are_renamed_as_times_have_no_length(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    write_labels(tmp_path / "scan.ome.zarr", texture(2, 24, 28), Grid((2, 24, 28), "ZYX", (2, 1, 1), "µm"))
+    labels = zarr.open(segment(tmp_path / "scan.ome.zarr", axes="TYX"), mode="r")
+    assert labels.attrs["ome"]["multiscales"][0]["axes"][0] == {"name": "t", "type": "time"}
