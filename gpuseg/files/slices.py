@@ -99,7 +99,8 @@ class SliceSamples(Samples):
         name = os.path.basename(self._paths[0])
         if _form(plane) != _form(first):
             raise Refusal(
-                f"the slice is {_form(plane)}, but {name} is {_form(first)}; a volume needs slices alike"
+                f"the slice is {_form(plane)}, but {name} is {_form(first)}; a volume needs slices alike, "
+                "so if these are separate images, pass the files in place of their folder"
             )
         if plane.grid.georeference != first.grid.georeference:
             raise Refusal(f"the slice lies in another place than {name}, so the two are not one volume")
