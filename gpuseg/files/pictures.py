@@ -112,7 +112,8 @@ class _WholeFile(io.BytesIO):
 
     def read(self, size: int | None = -1) -> bytes:
         data = super().read(size)
-        if self.decoding and size and not data:
+        # Pillow may ask for no more than is left, which at the end is nothing.
+        if self.decoding and not data and self.tell() >= len(self.getvalue()):
             raise Refusal("the file is truncated")
         return data
 
