@@ -124,13 +124,15 @@ def _as_array(picture: Any) -> np.ndarray:
 
 
 def _palette(picture: Any) -> np.ndarray:
-    entries = np.array(picture.getpalette("RGB"), np.uint8).reshape(-1, 3)[:256]
+    """Pillow keeps the opacities either in the palette or beside it."""
+    mode = "RGBA" if picture.palette and picture.palette.mode == "RGBA" else "RGB"
+    entries = np.array(picture.getpalette(mode), np.uint8).reshape(-1, len(mode))[:256]
     table = np.zeros((256, 4), np.uint8)
-    table[: len(entries), :3] = entries
     table[:, 3] = 255
+    table[: len(entries), : len(mode)] = entries
     transparency = picture.info.get("transparency")
     if transparency is None:
-        return table[:, :3]
+        return table[:, : len(mode)]
     if isinstance(transparency, int):
         table[transparency, 3] = 0
     else:

@@ -298,3 +298,10 @@ def test_a_pgm_is_stretched_as_a_picture_but_not_as_a_mask(tmp_path, magic, larg
     with Image.open(tmp_path / "a.pgm") as picture:
         np.testing.assert_array_equal(read_image(tmp_path / "a.pgm"), np.asarray(picture))
     np.testing.assert_array_equal(read_labels(tmp_path / "a.pgm"), stored)
+
+
+def test_a_palette_with_several_opacities_lies_over_white(tmp_path):
+    picture = Image.fromarray(np.array([[0, 1, 2]], np.uint8))
+    picture.putpalette([9, 8, 7, 0, 0, 255, 255, 0, 0])
+    picture.save(tmp_path / "a.png", transparency=bytes([0, 51, 255]))
+    assert read_image(tmp_path / "a.png").tolist() == [[[255, 255, 255], [204, 204, 255], [255, 0, 0]]]
