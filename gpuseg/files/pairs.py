@@ -64,7 +64,7 @@ def find_pairs(
     if shared:
         pairing = Pairing([(image, Path(masks)) for image in pairing.lone_images], [], [])
     elif volumes:
-        pairing = _with_folders(pairing)
+        pairing = with_folders(pairing)
     readings = _mask_readings(reading, mask_series, predictions)
 
     def mask_of(path: Path, image: Path, grid: Grid) -> Mask:
@@ -152,7 +152,7 @@ def _slices_in(folder: Path, paths: list[Path]) -> list[Path]:
     return sorted((path for path in paths if path.parent == folder), key=lambda path: natural_key(path.name))
 
 
-def _with_folders(pairing: Pairing) -> Pairing:
+def with_folders(pairing: Pairing) -> Pairing:
     """Also pair folders of slices whose files found no partner: by the folder's name, or as the only two left."""
     pairs = list(pairing.pairs)
     left = pairing.lone_images

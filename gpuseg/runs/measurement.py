@@ -20,6 +20,7 @@ from gpuseg.files.label_source import LabelSource
 from gpuseg.files.labels import open_labels, open_stored
 from gpuseg.files.mask_files import as_ids
 from gpuseg.files.pairing import is_folder, pair_files
+from gpuseg.files.pairs import with_folders
 from gpuseg.files.placing import NoOverlap, on_grid
 from gpuseg.files.stamps import read_kind, read_note
 from gpuseg.files.tables import Table, Tabulator
@@ -59,13 +60,25 @@ def find_inputs(labels: Path, images: Path | None) -> tuple[list[Pair], list[str
     """Each label file with its image, and what is wrong with those that have none."""
     if images is not None:
         pairing = pair_files(images, labels)
+        if any((read_note(path) or {}).get("ndim") == 3 for path in pairing.lone_masks):
+            pairing = with_folders(pairing)
         pairs = sorted(Pair(path, image) for image, path in pairing.pairs if _holds_labels(path))
         lone = filter(_holds_labels, pairing.lone_masks)
         return pairs, [f"{path}: there is no image of this name in {images}" for path in lone]
     if not labels.exists():
         raise ValueError(f"{labels}: there is no such file or folder")
-    paths = filter(_holds_labels, find_files(labels, LABEL_SUFFIXES)) if is_folder(labels) else [labels]
-    return [Pair(path, None) for path in paths], []
+    if not is_folder(labels):
+        return [Pair(labels, None)], []
+    paths = list(filter(_holds_labels, find_files(labels, LABEL_SUFFIXES)))
+    inputs = _inputs_among(paths)
+    return [Pair(path, None) for path in paths if path not in inputs], []
+
+
+def _inputs_among(paths: list[Path]) -> set[Path]:
+    """The images that lie beside gpuseg's labels of them, which have their stem or their whole name."""
+    own = set(filter(read_note, paths))
+    stems = {path.with_suffix("") for path in own}
+    return {path for path in paths if path not in own and stems & {path, path.with_suffix("")}}
 
 
 def measure_files(backend: Backend, root: Path, pairs: list[Pair], options: Options) -> Measurement:
@@ -121,7 +134,8 @@ def _placed(labels: LabelSource, image: OpenImage, pair: Pair) -> LabelSource:
     except NoOverlap:
         raise ValueError(f"{pair.labels} does not overlap {pair.image}; pass labels of that image") from None
     if placed is None:
-        raise ValueError(f"{pair.labels} has shape {labels.shape} but {pair.image} has {image.shape}")
+        remedy = "; pass --axes if the image's axes are misread" * (labels.ndim != image.ndim)
+        raise ValueError(f"{pair.labels} has shape {labels.shape} but {pair.image} has {image.shape}{remedy}")
     return placed
 
 

@@ -126,3 +126,24 @@ def test_rings_and_fibres_are_objects(folders, shape, heading):
     np.save("a.npy", labels)
     assert main(["measure", "a.npy", "-o", "a.csv"]) == 0
     assert heading in columns("a.csv")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.bmp"])
+def test_images_beside_their_labels_are_not_measured_as_labels(name, tmp_path):
+    Image.fromarray(np.uint8(40 * TRUTH)).save(tmp_path / name)
+    assert main(["segment", str(tmp_path), "-o", str(tmp_path), "--regions", "3"]) == 0
+    assert main(["measure", str(tmp_path), "-o", str(tmp_path / "all.csv")]) == 0
+    assert len(columns(tmp_path / "all.csv")["file"]) == 3
+
+
+def test_a_folder_of_slices_is_the_image_of_its_volume(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    volume = np.random.default_rng(0).integers(255, size=(4, 20, 24), dtype=np.uint8)
+    (tmp_path / "in/a").mkdir(parents=True)
+    for index, plane in enumerate(volume):
+        tifffile.imwrite(f"in/a/z{index}.tif", plane)
+    assert main(["segment", "in", "-o", "out", "--ndim", "3", "--size", "400"]) == 0
+    assert main(["measure", "out", "in", "-o", "all.csv"]) == 0
+    labels = tifffile.imread("out/a.tif")
+    means = [volume[labels == label].mean() for label in np.unique(labels)]
+    assert numbers(columns("all.csv")["intensity_mean"]) == pytest.approx(means)
