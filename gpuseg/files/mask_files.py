@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuseg.core.census import WHITE
+from gpuseg.core.masks import UNLABELLED
 from gpuseg.files.errors import Refusal
 from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.label_source import LabelSource
@@ -87,9 +88,9 @@ class Mask:
 
 
 def as_ids(labels: LabelSource) -> LabelSource:
-    """Palette indices and colours as the ids of objects. Their background is index 0, or black or white."""
-    if labels.coding.kind == "colours":
-        labels = labels.translated({WHITE: 0} if 0 not in labels.held_values() else {})
+    """Palette indices and colours as the ids of objects. Their background is index 0, or black, white or clear."""
+    if labels.coding.kind == "colours" and 0 not in (held := labels.held_values()):
+        labels = labels.translated({WHITE if WHITE in held else UNLABELLED: 0})
     return replace(labels, coding=replace(labels.coding, kind="numbers", palette={}, names={}))
 
 

@@ -281,3 +281,13 @@ def test_a_prediction_in_the_colours_of_a_map_has_its_codes(said, true, evaluate
     rgb_file(said / "a.png", COLOURS[BLOCKS])
     report = evaluate("--json")
     assert report["accuracy"] == 1 and list(report["classes"]) == ["11", "12", "13", "14"]
+
+
+def test_a_clear_layer_is_the_background_of_objects_in_colour(said, true, evaluate):
+    opacity = np.where(BLOCKS > 0, 255, 0)
+    grey_file(true / "a.png", np.dstack([to_rgb(COLOURS[BLOCKS]), opacity]))
+    found = BLOCKS.copy()
+    found[:4, :4] = 9
+    grey_file(said / "a.png", found)
+    report = evaluate("--json", "--objects")
+    assert (report["true_positives"], report["false_positives"]) == (3, 1)
