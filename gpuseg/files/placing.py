@@ -40,7 +40,7 @@ def on_grid(labels: LabelSource, grid: Grid) -> LabelSource | None:
                 "the mask lies on another grid than its image, and stacks are not warped; resample it"
             )
         return _warped(labels, grid)
-    if grid.affine and labels.grid.affine and labels.ndim == len(grid.shape) == 3:
+    if grid.affine and labels.grid.affine and labels.ndim == len(grid.shape):
         labels = _reoriented(labels, grid)
     if labels.shape == grid.shape:
         return labels
@@ -66,15 +66,20 @@ def _corners(shape: tuple[int, ...]) -> list[tuple[int, int]]:
 def _reoriented(labels: LabelSource, grid: Grid) -> LabelSource:
     """If the affines say that a mask stores the voxels of a scan in another order, the mask in the scan's."""
     to_mask = np.linalg.pinv(np.array(labels.grid.affine)) @ np.array(grid.affine)
-    turn = to_mask[2::-1, 2::-1]  # From x, y, z to the order of the axes.
+    n_spatial = min(labels.ndim, 3)  # Time lies in front, and stays as it is.
+    xyz = slice(n_spatial - 1, None, -1)  # From x, y, z to the order of the axes.
+    turn = np.eye(labels.ndim)
+    turn[-n_spatial:, -n_spatial:] = to_mask[xyz, xyz]
+    offset = np.zeros(labels.ndim)
+    offset[-n_spatial:] = to_mask[xyz, 3]
     order = np.abs(turn).argmax(axis=0).tolist()  # For each axis of the scan, that of the mask.
-    signs = np.sign(turn[order, range(3)])
+    signs = np.sign(turn[order, range(labels.ndim)])
     backwards = signs < 0
     corner = np.where(backwards, np.array(grid.shape) - 1, 0)
     is_same_box = (
         tuple(labels.shape[axis] for axis in order) == grid.shape
         and np.allclose(turn[order], np.diag(signs), atol=1e-3)
-        and np.allclose(to_mask[2::-1, 3][order], corner, atol=0.1)
+        and np.allclose(offset[order], corner, atol=0.1)
     )
     if not is_same_box:
         return labels

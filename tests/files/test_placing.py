@@ -156,3 +156,15 @@ def test_the_mask_of_a_scan_may_be_stored_in_another_orientation(tmp_path, orien
     box = Box((1, 0, 2), (3, 5, 5))
     with masks.open(masks.pairs[0]) as labels:
         np.testing.assert_array_equal(labels.read(box)[..., 0], voxels.T[box.slices])
+
+
+@pytest.mark.parametrize("shape", [(5, 6, 1), (5, 6, 7, 2), (5, 6, 1, 2)])
+def test_the_mask_of_one_slice_or_of_a_time_lapse_is_turned_too(tmp_path, shape):
+    nibabel = pytest.importorskip("nibabel")
+    voxels = np.random.default_rng(0).integers(0, 3, shape, np.uint8)
+    scan = nibabel.Nifti1Image(voxels, nibabel.affines.from_matvec(np.diag([1, 2, 3]), [10, -4, 7]))
+    nibabel.save(scan, tmp_path / "scan.nii")
+    nibabel.save(scan.as_reoriented(np.array([[0, -1], [1, -1], [2, 1]])), tmp_path / "mask.nii")
+    with open_image(tmp_path / "scan.nii") as image:
+        _, (classes,) = read_all([tmp_path / "mask.nii"], grid=image.grid)
+    np.testing.assert_array_equal(classes.squeeze(), voxels.T.squeeze())
