@@ -179,12 +179,15 @@ def _classes(layer: Layer, field: str | None) -> tuple[np.ndarray, Coding]:
 
 
 def _cell(cell: Any) -> Any:
-    """An attribute as an int where it is one, and None where it is empty."""
+    """An attribute as an int where it is one that a class can be, and None where it is empty."""
     if isinstance(cell, float):
-        return None if math.isnan(cell) else int(cell) if cell.is_integer() and abs(cell) < 2**31 else cell
+        if not cell.is_integer():
+            return None if math.isnan(cell) else cell
+        cell = int(cell)
     if cell is None or (text := str(cell).strip()) in ("", _QUPATH_FRAME):
         return None
-    return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else text
+    is_number = re.fullmatch(r"-?[0-9]{1,10}", text) and abs(int(text)) < 2**31
+    return int(text) if is_number else text
 
 
 def _partners(column: list[Any], columns: dict[str, list[Any]], kind: type) -> dict[Any, Any]:

@@ -168,3 +168,13 @@ def test_the_mask_of_one_slice_or_of_a_time_lapse_is_turned_too(tmp_path, shape)
     with open_image(tmp_path / "scan.nii") as image:
         _, (classes,) = read_all([tmp_path / "mask.nii"], grid=image.grid)
     np.testing.assert_array_equal(classes.squeeze(), voxels.T.squeeze())
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_codes_of_ten_digits_are_numbers_if_they_fit_and_else_names(tmp_path, kind):
+    def legend_of(code):
+        path = geojson_file(tmp_path / f"{code}.geojson", [rectangle(0, 0, 2, 1, crop=kind(code))])
+        return read_all([path], grid=Grid((1, 4)))[0].legend
+
+    assert legend_of(1_101_010_100) == Legend((1_101_010_100,))
+    assert legend_of(3_301_010_101) == Legend((1,), names={1: "3301010101"})
