@@ -75,7 +75,7 @@ def open_vectors(
     from rasterio.features import rasterize
 
     with blaming(path):
-        values, coding = _object_ids(layer) if objects else _classes(layer, field)
+        values, coding = _object_ids(layer) if objects else _classes(layer, field, lowest=outside + 1)
         drawn = (values >= 0) & ~shapely.is_missing(layer.shapes) & ~shapely.is_empty(layer.shapes)
         planes = _plane_numbers(layer, grid)[drawn]
         shapes = _in_pixels(layer, grid, downsample)[drawn]
@@ -151,8 +151,11 @@ def _object_ids(layer: Layer) -> tuple[np.ndarray, Coding]:
     return ids, Coding()
 
 
-def _classes(layer: Layer, field: str | None) -> tuple[np.ndarray, Coding]:
-    """The class of each feature, or -1 if it has none. Another field may give numbers names, or names numbers."""
+def _classes(layer: Layer, field: str | None, lowest: int) -> tuple[np.ndarray, Coding]:
+    """The class of each feature, or -1 if it has none.
+
+    Another field may give numbers names, or give names numbers if none of those is below ``lowest``.
+    """
     if not len(layer.shapes):
         return np.empty(0, int), Coding("names")
     if field is None and layer.planes is not None:
@@ -171,7 +174,7 @@ def _classes(layer: Layer, field: str | None) -> tuple[np.ndarray, Coding]:
         return values, Coding("numbers", names=_partners(column, columns, str))
     column = [None if cell is None else str(cell) for cell in column]
     numbers = _partners(column, columns, int)
-    if not numbers or min(numbers.values()) < 1:
+    if not numbers or min(numbers.values()) < lowest:
         numbers = {name: number for number, name in enumerate(sorted(set(column) - {None}), 1)}
     names = {number: name for name, number in numbers.items()}
     palette = {number: layer.colours[name] for number, name in names.items() if name in layer.colours}

@@ -178,3 +178,10 @@ def test_codes_of_ten_digits_are_numbers_if_they_fit_and_else_names(tmp_path, ki
 
     assert legend_of(1_101_010_100) == Legend((1_101_010_100,))
     assert legend_of(3_301_010_101) == Legend((1,), names={1: "3301010101"})
+
+
+def test_names_take_codes_that_start_at_zero_unless_that_is_the_space_around(tmp_path):
+    features = [rectangle(0, 0, 1, 1, code=0, name="wood"), rectangle(1, 0, 2, 1, code=1, name="pond")]
+    paths = [geojson_file(tmp_path / "a.geojson", features)]
+    assert read_all(paths, grid=Grid((1, 3)), field="name")[1][0].tolist() == [[0, 1, -1]]
+    assert read_all(paths, ["none"], grid=Grid((1, 3)), field="name")[1][0].tolist() == [[2, 1, 0]]
