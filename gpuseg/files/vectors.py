@@ -169,7 +169,8 @@ def _classes(layer: Layer, field: str | None, lowest: int) -> tuple[np.ndarray, 
     column = columns[field]
     if odd := [cell for cell in column if isinstance(cell, float)]:
         raise Refusal(f"the field {field!r} holds {odd[0]:g}; pass a --field of whole numbers or of names")
-    if not any(isinstance(cell, str) for cell in column):
+    kinds = {type(cell) for cell in column if cell is not None}
+    if kinds == {int}:
         values = np.array([-1 if cell is None else cell for cell in column])
         return values, Coding("numbers", names=_partners(column, columns, str))
     column = [None if cell is None else str(cell) for cell in column]

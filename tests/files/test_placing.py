@@ -185,3 +185,13 @@ def test_names_take_codes_that_start_at_zero_unless_that_is_the_space_around(tmp
     paths = [geojson_file(tmp_path / "a.geojson", features)]
     assert read_all(paths, grid=Grid((1, 3)), field="name")[1][0].tolist() == [[0, 1, -1]]
     assert read_all(paths, ["none"], grid=Grid((1, 3)), field="name")[1][0].tolist() == [[2, 1, 0]]
+
+
+@pytest.mark.parametrize("kind", ["wood", 1])
+def test_a_file_whose_features_have_no_class_goes_with_any_other(tmp_path, kind):
+    paths = [
+        geojson_file(tmp_path / "a.geojson", [rectangle(0, 0, 1, 1, kind=kind)]),
+        geojson_file(tmp_path / "b.geojson", [rectangle(0, 0, 1, 1, kind=None)]),
+    ]
+    _, arrays = read_all(paths, ["none"], grid=Grid((1, 2)))
+    np.testing.assert_array_equal(arrays, [[[1, 0]], [[0, 0]]])
