@@ -19,6 +19,7 @@ from gpuseg.files.placing import NoOverlap, crs_of, transform_of
 VECTOR_SUFFIXES = frozenset({".geojson", ".gpkg", ".shp"})
 _QUPATH_CLASS = "classification"
 _QUPATH_FIELDS = {"objectType", "object_type"}
+_QUPATH_DETECTIONS = {"detection", "cell", "tile"}
 _QUPATH_FRAME = "Region*"  # QuPath's class for a frame round the area of interest.
 
 
@@ -148,7 +149,21 @@ def _qupath_class(entry: Any) -> tuple[str | None, int | None]:
 def _object_ids(layer: Layer) -> tuple[np.ndarray, Coding]:
     ids = np.arange(1, len(layer.shapes) + 1)
     ids[[name == _QUPATH_FRAME for name in layer.fields.get(_QUPATH_CLASS, ())]] = -1
+    ids[_parents(layer)] = -1
     return ids, Coding()
+
+
+def _parents(layer: Layer) -> list[int]:
+    """QuPath's annotations in which cells were detected. It exports them along with the cells."""
+    import shapely
+
+    kinds = next((layer.fields[name] for name in sorted(_QUPATH_FIELDS) if name in layer.fields), None)
+    if layer.planes is None or kinds is None:
+        return []
+    is_detected = np.array([kind in _QUPATH_DETECTIONS for kind in kinds])
+    centres = shapely.STRtree(np.where(is_detected, shapely.centroid(layer.shapes), None))
+    pairs = centres.query(np.where(is_detected, None, layer.shapes), "contains")
+    return [outer for outer, inner in pairs.T.tolist() if layer.planes[outer] == layer.planes[inner]]
 
 
 def _classes(layer: Layer, field: str | None, lowest: int) -> tuple[np.ndarray, Coding]:

@@ -195,3 +195,13 @@ def test_a_file_whose_features_have_no_class_goes_with_any_other(tmp_path, kind)
     ]
     _, arrays = read_all(paths, ["none"], grid=Grid((1, 2)))
     np.testing.assert_array_equal(arrays, [[[1, 0]], [[0, 0]]])
+
+
+def test_an_annotation_that_holds_detections_is_no_object(tmp_path):
+    features = [
+        rectangle(0, 0, 3, 1, objectType="annotation"),
+        rectangle(1, 0, 2, 1, objectType="cell"),
+        rectangle(3, 0, 4, 1, objectType="annotation"),
+    ]
+    path = geojson_file(tmp_path / "a.geojson", features)
+    assert read_all([path], grid=Grid((1, 4)), objects=True)[1][0].tolist() == [[0, 2, 0, 3]]
