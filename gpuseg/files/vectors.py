@@ -17,6 +17,7 @@ from gpuseg.files.label_source import Coding, LabelSource, from_planes
 from gpuseg.files.placing import NoOverlap, crs_of, transform_of
 
 VECTOR_SUFFIXES = frozenset({".geojson", ".gpkg", ".shp"})
+_NO_PROJECTION = r'^\w+\["Undefined'  # How a GeoPackage says that it has none.
 _QUPATH_CLASS = "classification"
 _QUPATH_FIELDS = {"objectType", "object_type"}
 _QUPATH_DETECTIONS = {"detection", "cell", "tile"}
@@ -110,7 +111,8 @@ def _read_with_gdal(path: Path) -> Layer:
         raise Refusal(f"the file has the layers {layers}; export the one with the classes to its own file")
     meta, _, geometries, columns = pyogrio.raw.read(path, layer=layers[0], force_2d=True)
     fields = {name: column.tolist() for name, column in zip(meta["fields"], columns, strict=True)}
-    return Layer(shapely.from_wkb(geometries), fields, meta["crs"])
+    crs = None if re.search(_NO_PROJECTION, meta["crs"] or "") else meta["crs"]
+    return Layer(shapely.from_wkb(geometries), fields, crs)
 
 
 def _read_geojson(path: Path) -> Layer:

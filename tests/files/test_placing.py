@@ -205,3 +205,14 @@ def test_an_annotation_that_holds_detections_is_no_object(tmp_path):
     ]
     path = geojson_file(tmp_path / "a.geojson", features)
     assert read_all([path], grid=Grid((1, 4)), objects=True)[1][0].tolist() == [[0, 2, 0, 3]]
+
+
+def test_an_undefined_projection_is_none(tmp_path, grid):
+    path = geojson_file(tmp_path / "a.geojson", FEATURES, UTM)
+    from pyogrio import raw
+
+    meta, _, geometry, columns = raw.read(path)
+    path = tmp_path / "a.gpkg"
+    undefined = 'LOCAL_CS["Undefined Cartesian SRS"]'
+    raw.write(str(path), geometry, columns, meta["fields"], crs=undefined, geometry_type="Unknown")
+    np.testing.assert_array_equal(read_all([path], grid=grid, field="id")[1][0], DRAWN)
