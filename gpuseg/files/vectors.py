@@ -18,6 +18,7 @@ from gpuseg.files.placing import NoOverlap, crs_of, transform_of
 
 VECTOR_SUFFIXES = frozenset({".geojson", ".gpkg", ".shp"})
 _NO_PROJECTION = r'^\w+\["Undefined'  # How a GeoPackage says that it has none.
+_WIDEST_SCENE = 60  # In degrees. The bounds of a wider image may wrap round the earth.
 _QUPATH_CLASS = "classification"
 _QUPATH_FIELDS = {"objectType", "object_type"}
 _QUPATH_DETECTIONS = {"detection", "cell", "tile"}
@@ -256,4 +257,33 @@ def _in_pixels(layer: Layer, grid: Grid, downsample: float) -> np.ndarray:
             xs, ys = np.array(reproject(crs, crs_of(grid), xs, ys))
         return np.column_stack(~to_map * (xs, ys))
 
-    return shapely.transform(layer.shapes, place)
+    is_near = _near(layer.shapes, crs, grid)
+    return shapely.transform(np.where(is_near, layer.shapes, None), place)
+
+
+def _near(shapes: np.ndarray, crs: str | None, grid: Grid) -> np.ndarray:
+    """Which features may reach the image. On the far side of the earth, its projection fails or tears them."""
+    import shapely
+    from rasterio.crs import CRS
+    from rasterio.warp import transform as reproject
+    from rasterio.warp import transform_bounds
+
+    everything = np.ones(len(shapes), bool)
+    if not (crs and crs_of(grid) and CRS.from_user_input(crs).is_geographic):
+        return everything
+    height, width = grid.shape[-2:]
+    # With a margin as wide as the image.
+    steps = np.linspace(-1, 2, 8)
+    xs, ys = transform_of(grid) * (np.repeat(steps, 8) * width, np.tile(steps, 8) * height)
+    try:
+        lattice = reproject(crs_of(grid), crs, xs, ys)
+        west, south, east, north = transform_bounds(crs_of(grid), crs, min(xs), min(ys), max(xs), max(ys))
+    except Exception:  # GDAL's errors have no public class.
+        return everything
+    if east < west:
+        east += 360
+    if not np.isfinite(lattice).all() or east - west > _WIDEST_SCENE:
+        return everything
+    left, bottom, right, top = shapely.bounds(shapes).T
+    beside = [(left <= east + turn) & (right >= west + turn) for turn in (-360, 0, 360)]
+    return np.any(beside, axis=0) & (bottom <= north) & (top >= south)

@@ -216,3 +216,19 @@ def test_an_undefined_projection_is_none(tmp_path, grid):
     undefined = 'LOCAL_CS["Undefined Cartesian SRS"]'
     raw.write(str(path), geometry, columns, meta["fields"], crs=undefined, geometry_type="Unknown")
     np.testing.assert_array_equal(read_all([path], grid=grid, field="id")[1][0], DRAWN)
+
+
+@pytest.mark.parametrize("far", [(104, 1, 106, -1), (-170, 50, -160, -50)])
+def test_features_on_the_far_side_of_the_earth_do_no_harm(tmp_path, grid, far):
+    near = [one | {"geometry": warp.transform_geom(UTM, "EPSG:4326", one["geometry"])} for one in FEATURES]
+    path = geojson_file(tmp_path / "a.geojson", [*near, rectangle(*far, id=3, label="wood")])
+    np.testing.assert_array_equal(read_all([path], grid=grid, field="id")[1][0], DRAWN)
+
+
+@pytest.mark.parametrize("crs", ["EPSG:3857", "ESRI:54009", "EPSG:6933"])
+def test_no_feature_is_far_from_a_map_of_the_world(tmp_path, crs):
+    image = geo_file(tmp_path / "image.tif", BLOCKS[:10, :20], -20_037_508, 10_000_000, 2_003_750.8, crs=crs)
+    features = [rectangle(west, 30, west + 40, -30, kind=1 + (west > 0)) for west in (-150, 110)]
+    with open_image(image) as opened:
+        masks, _ = read_all([geojson_file(tmp_path / "a.geojson", features)], grid=opened.grid)
+    assert masks.legend.classes == (1, 2)
