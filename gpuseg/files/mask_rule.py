@@ -83,6 +83,11 @@ class ClassRule:
         if coding.names and self._numbers:
             spare = max(self._numbers.values()) + 1  # For classes that the masks lack.
             return {value: self._numbers.get(name, spare + value) for value, name in coding.names.items()}
+        if self.shares_names(coding):
+            numbers = {name: value for value, name in self.legend.names.items()}
+            spare = max(self.legend.classes) + 1
+            lacking = {value: spare + value for value in coding.names if value in self.legend.names}
+            return lacking | {value: numbers[name] for value, name in coding.names.items() if name in numbers}
         if file.is_in_colour and not self.by_colour:
             # Among numbers, palette indices stand for themselves, and colours for the classes shown in them.
             shown = {colour: value for value, colour in self.legend.palette.items()}
@@ -91,6 +96,11 @@ class ClassRule:
         if all(mask.coding.bilevel for mask in self._files):
             return {stored: 1 if value == 0xFF else value for stored, value in table.items()}
         return table
+
+    def shares_names(self, coding: Coding) -> bool:
+        """Whether another label file has the names of all the classes that these masks name."""
+        names = set(self.legend.names.values())
+        return 0 < len(names) == len(self.legend.names) and names <= set(coding.names.values())
 
     def _classes_of(self, file: Contents, strict: bool = True) -> dict[int, int]:
         coding = file.coding

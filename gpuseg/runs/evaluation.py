@@ -92,7 +92,7 @@ def evaluate(
             notes.append(f"{pair.mask_path}: no pixel is labelled, so there is nothing to score")
     notes += sorted(scorer.notes)
     _check_scales(rows)
-    with_classes = _share_classes(rows, masks.legend, notes)
+    with_classes = _share_classes(rows, masks.legend, notes, scorer.by_name)
     if not (masks.is_settled or objects or sign):
         refuse_scribbles(masks, checker.canvas, [row.classes for row in rows if row.classes and with_classes])
     if empty is None and (objects or with_classes):
@@ -121,6 +121,8 @@ class _Scorer:
         skips_empty: bool,
     ) -> None:
         self.notes: list[str] = []
+        self.by_name = False
+        """Whether a prediction has the names of the truth's classes."""
         self._masks = masks
         self._backend = backend
         self._reading = reading
@@ -148,6 +150,8 @@ class _Scorer:
         )
         table = {}
         if by_class:
+            if self._masks.rule.shares_names(prediction.coding):
+                self.by_name = True
             table = self._masks.rule.conform(
                 Contents(pair.image, prediction.coding, prediction.held_values())
             )
@@ -244,7 +248,7 @@ def _check_scales(rows: list[Row]) -> None:
         )
 
 
-def _share_classes(rows: list[Row], legend: Legend, notes: list[str]) -> bool:
+def _share_classes(rows: list[Row], legend: Legend, notes: list[str], by_name: bool) -> bool:
     """Whether the predictions name the truth's classes, as most of their values then do."""
     scores = [row.classes for row in rows if row.classes is not None]
     if not scores:
@@ -255,7 +259,7 @@ def _share_classes(rows: list[Row], legend: Legend, notes: list[str]) -> bool:
     total = metrics.pool_classes(scores)
     predicted = sorted(total.predicted)
     foreign = sorted(set(predicted) - set(legend.classes))
-    if foreign and 2 * len(foreign) >= len(predicted):
+    if foreign and 2 * len(foreign) >= len(predicted) and not by_name:
         notes.append(
             f"there are no class scores, since the predictions hold {_some(predicted, Legend.of(predicted))} "
             f"and the truth holds {_some(list(legend.classes), legend)}"

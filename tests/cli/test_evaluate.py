@@ -291,3 +291,11 @@ def test_a_clear_layer_is_the_background_of_objects_in_colour(said, true, evalua
     grey_file(said / "a.png", found)
     report = evaluate("--json", "--objects")
     assert (report["true_positives"], report["false_positives"]) == (3, 1)
+
+
+@pytest.mark.parametrize("field", ["kind", "code"])
+def test_names_match_whatever_the_codes_and_however_few_the_truth_has(said, true, evaluate, field):
+    legend = Legend((0, 1, 2, 3), names={0: "wood", 1: "road", 2: "pond", 3: "town"})
+    write_labels(said / "a.png", BLOCKS, legend=legend)
+    geojson_file(true / "a.geojson", [rectangle(0, 0, 30, 5, kind="pond", code=7)])
+    assert evaluate("--json", "--field", field)["classes"]["7"]["accuracy"] == pytest.approx(1 / 3)
