@@ -1,11 +1,12 @@
 """Opening a mask of any kind on the grid of its image."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuseg.core.census import WHITE
+from gpuseg.core.census import WHITE, block_boxes, tally
 from gpuseg.core.masks import UNLABELLED
 from gpuseg.files.errors import Refusal
 from gpuseg.files.grid import Grid, Reading
@@ -89,8 +90,11 @@ class Mask:
 
 def as_ids(labels: LabelSource) -> LabelSource:
     """Palette indices and colours as the ids of objects. Their background is index 0, or black, white or clear."""
-    if labels.coding.kind == "colours" and 0 not in (held := labels.held_values()):
-        labels = labels.translated({WHITE if WHITE in held else UNLABELLED: 0})
+    if labels.coding.kind == "colours" and 0 not in labels.held_values():
+        pixels: Counter[int] = Counter()
+        for box in block_boxes(labels):
+            pixels.update(tally(labels.decode(box)[0]))
+        labels = labels.translated({WHITE if pixels[WHITE] >= pixels[UNLABELLED] else UNLABELLED: 0})
     return replace(labels, coding=replace(labels.coding, kind="numbers", palette={}, names={}))
 
 

@@ -283,9 +283,10 @@ def test_a_prediction_in_the_colours_of_a_map_has_its_codes(said, true, evaluate
     assert report["accuracy"] == 1 and list(report["classes"]) == ["11", "12", "13", "14"]
 
 
-def test_a_clear_layer_is_the_background_of_objects_in_colour(said, true, evaluate):
+@pytest.mark.parametrize("paint", [0x8429F6, 0xFFFFFF])
+def test_a_clear_layer_is_the_background_of_objects_in_colour(said, true, evaluate, paint):
     opacity = np.where(BLOCKS > 0, 255, 0)
-    grey_file(true / "a.png", np.dstack([to_rgb(COLOURS[BLOCKS]), opacity]))
+    grey_file(true / "a.png", np.dstack([to_rgb(np.where(BLOCKS == 1, paint, COLOURS[BLOCKS])), opacity]))
     found = BLOCKS.copy()
     found[:4, :4] = 9
     grey_file(said / "a.png", found)
