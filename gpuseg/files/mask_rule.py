@@ -157,7 +157,7 @@ class ClassRule:
         if text.lower() == "none":
             return
         held = {value for table in self.tables for value in table.values()} | self.ignored
-        if re.fullmatch(r"[-+]?[0-9]{1,18}", text):
+        if text not in self._numbers and re.fullmatch(r"[-+]?[0-9]{1,18}", text):
             number = int(text)
             is_index = any(file.coding.kind == "indices" and number in file.values for file in self._files)
             if is_index and (self.by_colour or number not in held):

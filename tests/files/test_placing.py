@@ -232,3 +232,9 @@ def test_no_feature_is_far_from_a_map_of_the_world(tmp_path, crs):
     with open_image(image) as opened:
         masks, _ = read_all([geojson_file(tmp_path / "a.geojson", features)], grid=opened.grid)
     assert masks.legend.classes == (1, 2)
+
+
+def test_ignore_takes_a_name_that_is_made_of_digits(tmp_path):
+    features = [rectangle(x, 0, x + 1, 1, kind=kind) for x, kind in enumerate(["10", "2", "2a"])]
+    path = geojson_file(tmp_path / "a.geojson", features)
+    assert read_all([path], ["10"], grid=Grid((1, 3)))[1][0].tolist() == [[-1, 2, 3]]
