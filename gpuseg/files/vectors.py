@@ -163,9 +163,9 @@ def _parents(layer: Layer) -> list[int]:
     kinds = next((layer.fields[name] for name in sorted(_QUPATH_FIELDS) if name in layer.fields), None)
     if layer.planes is None or kinds is None:
         return []
-    is_detected = np.array([kind in _QUPATH_DETECTIONS for kind in kinds])
-    centres = shapely.STRtree(np.where(is_detected, shapely.centroid(layer.shapes), None))
-    pairs = centres.query(np.where(is_detected, None, layer.shapes), "contains")
+    is_detected = np.array([kind in _QUPATH_DETECTIONS for kind in kinds], bool)
+    centres = shapely.STRtree(shapely.centroid(_only(layer.shapes, is_detected)))
+    pairs = centres.query(_only(layer.shapes, ~is_detected), "contains")
     return [outer for outer, inner in pairs.T.tolist() if layer.planes[outer] == layer.planes[inner]]
 
 
@@ -258,7 +258,7 @@ def _in_pixels(layer: Layer, grid: Grid, downsample: float) -> np.ndarray:
         return np.column_stack(~to_map * (xs, ys))
 
     is_near = _near(layer.shapes, crs, grid)
-    return shapely.transform(np.where(is_near, layer.shapes, None), place)
+    return shapely.transform(_only(layer.shapes, is_near), place)
 
 
 def _near(shapes: np.ndarray, crs: str | None, grid: Grid) -> np.ndarray:
@@ -287,3 +287,10 @@ def _near(shapes: np.ndarray, crs: str | None, grid: Grid) -> np.ndarray:
     left, bottom, right, top = shapely.bounds(shapes).T
     beside = [(left <= east + turn) & (right >= west + turn) for turn in (-360, 0, 360)]
     return np.any(beside, axis=0) & (bottom <= north) & (top >= south)
+
+
+def _only(shapes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The shapes in their places, with None for those that are not wanted."""
+    kept = shapes.copy()
+    kept[~wanted] = None
+    return kept
