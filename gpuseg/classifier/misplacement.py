@@ -14,6 +14,8 @@ MOST_THUMBNAILS = 6
 _MOST_VALUES = 1 << 25
 _PIXELS = 1 << 16
 _MOST_CLASSES = 8
+_LEVELS = 32
+_PURE = 0.8
 
 
 class Thumbnail(NamedTuple):
@@ -51,6 +53,8 @@ def explain_misplacement(thumbnails: list[Thumbnail]) -> str | None:
     """The cause and the remedy, if most masks follow the brightness far better in some other way."""
     causes = []
     for own in thumbnails:
+        if _purity(own) > _PURE:
+            continue
         others = (
             (_fit(other.brightness, own.labels), f"belong to images{other.subscript}; check their order")
             for other in thumbnails
@@ -69,6 +73,20 @@ def _fit(brightness: np.ndarray, labels: np.ndarray) -> float:
     sums = np.bincount(labels.ravel(), deviations.ravel())
     explained = (sums**2 / np.maximum(np.bincount(labels.ravel()), 1)).sum()
     return float(explained / (np.square(deviations).sum() or 1))
+
+
+def _purity(own: Thumbnail) -> float:
+    """The share of the labels' Gini impurity that the brightness removes.
+
+    A class between a darker and a brighter ground explains little variance, and yet lies where it should.
+    """
+    edges = np.quantile(own.brightness, np.arange(1, _LEVELS) / _LEVELS)
+    counts = np.zeros((_LEVELS, _MOST_CLASSES + 1))
+    np.add.at(counts, (np.searchsorted(edges, own.brightness), own.labels), 1)
+    total = counts.sum()
+    before = total - np.square(counts.sum(axis=0)).sum() / total
+    after = total - (np.square(counts).sum(axis=1) / np.maximum(counts.sum(axis=1), 1)).sum()
+    return float(1 - after / before)
 
 
 def _turns(own: Thumbnail) -> Iterator[tuple[float, str]]:

@@ -136,3 +136,10 @@ def test_separation_is_the_area_under_the_roc_curve():
     scores, noise = np.random.default_rng(0).integers(0, 6, (2, 300))
     is_own = scores + noise > 5
     assert evidence._separation(scores, is_own) == pytest.approx(2 * roc_auc_score(is_own, scores) - 1)
+
+
+def test_a_layer_between_a_darker_and_a_brighter_one_is_not_misplaced():
+    layers = np.tile(np.arange(66) // 22, (64, 1))
+    image = np.uint8(30 + 80 * layers + np.random.default_rng(0).normal(0, 5, layers.shape))
+    labels = PixelClassifier(device="cpu").fit(image, layers == 1).predict(image)
+    assert np.mean(labels == (layers == 1)) > 0.98
