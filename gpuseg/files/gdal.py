@@ -77,7 +77,10 @@ class GdalSamples(Samples):
         if self._driver == "JPEG" or "JPEG" in structure.get("COMPRESSION", "").split():
             self.lossy = "JPEG"
         self.bits = int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", self.bits))
-        if kinds == (ColorInterp.palette,) and self.dtype.kind == "u":
+        # GDAL shows white-is-zero through a grey ramp, which would be taken for a display palette.
+        if structure.get("MINISWHITE") == "YES" and len(kinds) == 1 and self.bits > 1:
+            self.model = "inverted"
+        elif kinds == (ColorInterp.palette,) and self.dtype.kind == "u":
             colours = dataset.colormap(1)
             self.palette = np.zeros((max(256, len(colours)), 3), np.uint8)
             self.palette[: len(colours)] = [colours[index][:3] for index in range(len(colours))]

@@ -202,3 +202,10 @@ def test_a_plain_tiff_does_not_import_rasterio(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", BANDS[0])
     script = "import sys, gpuseg; gpuseg.read_image(sys.argv[1]); sys.exit('rasterio' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, tmp_path / "a.tif"], check=True)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_white_is_zero_in_a_map_too(tmp_path, dtype):
+    band = BANDS[:1].astype(dtype)
+    path = write_map(tmp_path / "scan.tif", band, photometric="MINISWHITE")
+    np.testing.assert_array_equal(read_image(path), ~band[0], strict=True)
