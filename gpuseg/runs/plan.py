@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from gpuseg.files.finding import FOLDERS, IMAGE_SUFFIXES, split_suffix
+from gpuseg.files.finding import EXTRAS, IMAGE_SUFFIXES, split_suffix
 
 _SEPARATOR = os.fsencode(os.sep)
 
@@ -77,7 +77,7 @@ class Plan:
         table.execute("UPDATE inputs SET key = key(source, depth, 0)")
         table.execute("CREATE INDEX by_key ON inputs (key)")
         rules: list[tuple[str, dict[str, bytes]]] = [(_SAME_STEM, {}), (_SAME_NAME, {})]
-        rules += [(_AMONG_EXTRAS, _range_below(extra)) for extra in FOLDERS]
+        rules += [(_AMONG_EXTRAS, _range_below(extra)) for extra in EXTRAS]
         query = "SELECT 1 FROM inputs WHERE source >= :low AND source < :high LIMIT 1"
         if table.execute(query, _range_below(self.output)).fetchone():
             rules.append((_ONTO_INPUT, {}))

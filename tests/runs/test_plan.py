@@ -24,6 +24,7 @@ def entries(found, output="/out", ignores_case=False, shard=None):
         ([("/p1/ct/scan.png", 1), ("/p2/ct/scan.png", 1)], ["p1/ct/scan", "p2/ct/scan"]),
         ([("/in/a.jpg", 1), ("/in/a.jpg", 1)], ["a"]),
         ([("/in/a.jpg", 1), ("/in/overlay/a.jpg", 2)], ["a", "in/overlay/a"]),
+        ([("/in/a.jpg", 1), ("/in/table/a.jpg", 2)], ["a", "table/a"]),
         ([("/out/a.png", 1), ("/out/b.jpg", 1)], ["a.png", "b"]),
         ([("/in/A.jpg", 1), ("/in/a.png", 1)], ["A", "a"]),
     ],
