@@ -82,9 +82,12 @@ class Triage:
         return Task(source, targets, notes, self._overwrite)
 
     def _check_own(self, source: str, target: str, note: Note, digest: Callable[[], str]) -> None:
-        if not self._overwrite:
-            origin = Origin(self._engine.job.command, (source,), self._engine.reading.series)
-            origin.check_own(target, note, digest, lambda: self._history.vouches(source, target))
+        if self._overwrite:
+            return
+        if "origin" not in note:  # Such notes have the digest of the input without its sidecars.
+            digest = functools.partial(digest_of, [source])
+        origin = Origin(self._engine.job.command, (source,), self._engine.reading.series)
+        origin.check_own(target, note, digest, lambda: self._history.vouches(source, target))
 
     def _is_current(self, kind: str, note: Note, state: str, digest: Callable[[], str]) -> bool:
         made = note["stamp"].split()

@@ -308,6 +308,12 @@ class TestOutputsOfRelease2:
         assert gpuseg.runs.segment("in", "out", device="cpu").n_replaced == 1
         np.testing.assert_array_equal(gpuseg.read_labels("out/a.png"), old)
 
+    def test_their_digest_leaves_out_the_sidecars(self):
+        Path("in/a.png.aux.xml").write_text(
+            '<PAMDataset><PAMRasterBand band="1"><NoDataValue>0</NoDataValue></PAMRasterBand></PAMDataset>'
+        )
+        assert gpuseg.runs.segment("in", "out", device="cpu").n_replaced == 1
+
     def test_they_are_kept_where_their_origin_cannot_be_told(self):
         picture("in/a.png")
         assert "--overwrite" in gpuseg.runs.segment("in", "out", device="cpu").failures[0].error
