@@ -117,7 +117,7 @@ class OpenImage(Source):
         self.chunks = samples.chunks
         self._samples = samples
         self._kept: np.ndarray | None = None
-        self._table = _colour_table(samples)
+        self._table = _colour_table(samples, needed)
         self._full = 1.0 if samples.dtype.kind == "f" else (1 << samples.bits) - 1
 
         count = samples.n_channels if self._table is None else self._table.shape[1]
@@ -255,7 +255,7 @@ def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (values if dtype.kind == "f" else np.rint(values)).astype(dtype)
 
 
-def _colour_table(samples: Samples) -> np.ndarray | None:
+def _colour_table(samples: Samples, needed: int | None) -> np.ndarray | None:
     """What each palette index shows, or None if the samples are intensities themselves."""
     table = samples.palette
     if table is None:
@@ -266,6 +266,6 @@ def _colour_table(samples: Samples) -> np.ndarray | None:
         is_smooth = steps.max() <= 24 and np.count_nonzero(steps) > 127
         # Electron microscopes give some entries of a grey ramp to the colours of their annotations.
         is_grey = (colours == np.arange(len(colours))[:, None]).all(axis=1).mean() > 0.75
-        if is_smooth or is_grey:
+        if is_smooth or (is_grey and needed != 3):
             return None
     return table[:, 2:] if (table[:, :2] == table[:, 2:3]).all() else table

@@ -189,6 +189,8 @@ def test_a_grey_ramp_with_annotation_colours_is_grey(path):
     colours[:, 9::9] = [[65535], [0], [0]]
     tifffile.imwrite(path, GREY, colormap=colours, metadata=None)
     np.testing.assert_array_equal(read_image(path), GREY, strict=True)
+    with open_image(path, n_channels=3) as image:  # For a model that learnt from the colours.
+        np.testing.assert_array_equal(image.read(image.bounds), colours.T[GREY] >> 8)
 
 
 def test_probabilities_are_the_channels_of_a_hyperstack(path):
