@@ -36,7 +36,12 @@ PLANE_CHUNK = (512, 512)
 VOLUME_CHUNK = (32, 128, 128)
 
 
-def output_suffix(kind: str, input_path: PathLike, reading: Reading = Reading()) -> str:  # noqa: B008
+def output_suffix(
+    kind: str,
+    input_path: PathLike,
+    reading: Reading = Reading(),  # noqa: B008
+    n_channels: int | None = None,
+) -> str:
     """The suffix of an output: that of the input's container if it can hold it, or else of PNG or TIFF."""
     path = os.fspath(input_path).rstrip(os.sep)
     suffix = finding.split_suffix(path)[1].lower()
@@ -51,7 +56,7 @@ def output_suffix(kind: str, input_path: PathLike, reading: Reading = Reading())
         return ".tif"
     if suffix == ".npy" or finding.has_sidecar(path):
         # What cannot be opened fails later, with its cause.
-        with suppress(OSError, ValueError), open_samples(path, reading) as samples:
+        with suppress(OSError, ValueError), open_samples(path, reading, n_channels=n_channels) as samples:
             return ".tif" if samples.ndim > 2 or samples.grid.georeference else ".png"
         return ".tif"
     return ".png"

@@ -108,7 +108,7 @@ class Engine(ABC):
             with suppress(OSError, ValueError), self.open(path) as image:
                 return polygon_suffix(image)
             return ".geojson"
-        return output_suffix(kind, path, self.reading)
+        return output_suffix(kind, path, self.reading, self.n_channels)
 
     def unit_ndim(self, image: Source) -> int:
         """The axes of the parts of an input that are worked on as one. Region ids start again in each."""

@@ -61,6 +61,15 @@ def test_a_given_spacing_leaves_an_imagej_tiff_one_with_its_time_step(tmp_path):
         assert "zunit" not in labels.imagej_metadata
 
 
+def test_an_array_whose_channels_a_model_settles_gives_a_png(tmp_path):
+    cube = texture(24, 28, 20)
+    np.save(tmp_path / "a.npy", cube)
+    model = gpuseg.PixelClassifier(device="cpu", threads=1).fit(cube, cube[..., 0] > 128)
+    model.save(tmp_path / "a.gpuseg")
+    gpuseg.runs.predict(tmp_path / "a.gpuseg", tmp_path / "a.npy", tmp_path / "out", device="cpu", threads=1)
+    np.testing.assert_array_equal(gpuseg.read_labels(tmp_path / "out" / "a.png"), model.predict(cube))
+
+
 def test_planes_of_an_ome_zarr_that_are_renamed_as_times_have_no_length(tmp_path):
     zarr = pytest.importorskip("zarr")
     write_labels(tmp_path / "scan.ome.zarr", texture(2, 24, 28), Grid((2, 24, 28), "ZYX", (2, 1, 1), "µm"))
