@@ -40,7 +40,7 @@ class LabelCode:
         note: dict[str, Any] = {"form": self.form, "regions": self.regions, "nodata": self.nodata}
         if self.table is not None:
             note["table"] = self.table
-        if self.palette is not None and self.stored is not None and self.palette is not label_colours():
+        if self.palette is not None and self.stored is not None and (self.palette != label_colours()).any():
             note["palette"] = {str(index): int(self.palette[index]) for index in self.stored}
         if self.names:
             note["names"] = {str(value): name for value, name in self.names.items()}

@@ -11,6 +11,7 @@ from gpuseg import read_image, read_labels
 from gpuseg.core.box import Box
 from gpuseg.files.grid import Grid, Reading
 from gpuseg.files.images import open_image
+from gpuseg.files.label_codes import class_code
 from gpuseg.files.labels import load_labels
 from gpuseg.files.legend import Legend, label_colours
 from gpuseg.files.stamps import read_note
@@ -304,3 +305,9 @@ def test_the_labels_of_an_array_are_a_tiff_if_it_is_a_stack(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros((20, 30, 3)))
     assert output_suffix("labels", tmp_path / "a.npy") == ".png"
     assert output_suffix("labels", tmp_path / "a.npy", Reading(axes="ZYX")) == ".tif"
+
+
+def test_a_note_is_the_same_whichever_thread_first_made_the_colours():
+    code = class_code(Legend((1, 2)), is_tiff=False, georeferenced=False)
+    label_colours.cache_clear()  # Threads that miss the cache together each get an array of their own.
+    assert "palette" not in code.note
