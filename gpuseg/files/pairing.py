@@ -18,7 +18,7 @@ from gpuseg.files.finding import (
     split_suffix,
 )
 from gpuseg.files.labkit import LABKIT_SUFFIX
-from gpuseg.files.stamps import read_kind
+from gpuseg.files.stamps import read_kind, read_note
 from gpuseg.files.vectors import VECTOR_SUFFIXES
 
 _ANNOTATION_SUFFIXES = VECTOR_SUFFIXES | {LABKIT_SUFFIX}
@@ -68,6 +68,8 @@ def pair_files(images: PathLike, masks: PathLike, *, predictions: bool = False) 
     right = _preferring(right, lambda path: not _is_annotation(path))
     if predictions:
         left = _preferring(left, lambda path: read_kind(path) is not None)
+        # An output of 0.2.0, whose note has no origin, may lie beside its successor in another container.
+        left = _preferring(left, lambda path: "origin" in (read_note(path) or {}))
     else:
         left = {path: name for path, name in left.items() if read_kind(path) != "labels"}
     pairs: list[tuple[Path, Path]] = []

@@ -172,3 +172,11 @@ def test_labels_that_were_written_among_their_images_pair_with_them(tmp_path):
     for name in ("a.png.png", "b.png"):
         write_labels(tmp_path / name, BLOCKS)
     assert names(pair_files(tmp_path, tmp_path)) == [("a.png", "a.png.png"), ("b.bmp", "b.png")]
+
+
+def test_an_output_is_scored_in_place_of_its_forerunner(tmp_path):
+    touch(tmp_path, "truth/a.png", "out/notes.txt")
+    write_labels(tmp_path / "out/a.png", BLOCKS)
+    write_labels(tmp_path / "out/a.tif", BLOCKS, fields={"origin": "0"})
+    pairing = pair_files(tmp_path / "out", tmp_path / "truth", predictions=True)
+    assert (names(pairing), pairing.lone_images) == ([("a.tif", "a.png")], [])
