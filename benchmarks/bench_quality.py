@@ -44,7 +44,7 @@ def run(suite: Suite) -> None:
         ("paper preset", metrics.pool_regions(paper)),
     ):
         suite.record(_TASK, case, "gpuseg", **{name: getattr(pooled, name) for name in _PUBLISHED})
-    suite.record(_TASK, "trained reference, not run here", "gPb-owt-ucm", **_PUBLISHED)
+    suite.record(_TASK, "gPb-owt-ucm, quoted", "gPb-owt-ucm", **_PUBLISHED)
     suite.record(
         "NMI with a 4x enlargement",
         f"{len(paths)} BSDS val images",

@@ -10,14 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 from benchmarks.harness import KINDS
 
 DOCS = Path(__file__).parents[1] / "docs"
-HEADLINES = (
-    "segment, default",
-    "segment, paper",
-    "PixelClassifier.predict",
-    "felzenszwalb",
-    "gabor_bank, 24 filters",
-    "random_walker",
-)
 
 Row = dict[str, Any]
 T = TypeVar("T")
