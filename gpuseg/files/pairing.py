@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -126,8 +126,9 @@ def _listing(root: Path, other: Path, suffixes: Collection[str]) -> dict[Path, P
 
 
 def _preferring(files: dict[Path, PurePath], is_preferred: Callable[[Path], bool]) -> dict[Path, PurePath]:
-    """Without the files that share their stem with a preferred one."""
-    preferred = set(filter(is_preferred, files))
+    """Without the files that share their stem with a preferred one. A file without a rival is not opened."""
+    counts = Counter((path.parent, _stem(path)) for path in files)
+    preferred = {path for path in files if counts[path.parent, _stem(path)] > 1 and is_preferred(path)}
     taken = {(path.parent, _stem(path)) for path in preferred}
     return {
         path: name
