@@ -56,10 +56,11 @@ def admit(backend: Backend, model: Model, source: Source, name: str, on_shift: s
 
 def _by_itself(backend: Backend, model: Model, source: Source, name: str, on_shift: str) -> Conversion:
     channels = find_channels(backend, model.form, source, name)
-    scale = own_scale(source, channels, model.settings.get("least_contrast", 0.0))
+    least_contrast = model.settings.get("least_contrast", 0.0)
     least = model.histograms.get(crowding.NAME)
-    if least is None:
-        return scale.conversion
+    if least is None or not crowding.is_sparse(least).any():
+        return own_scale(source, channels, least_contrast, with_ends=False).conversion
+    scale = own_scale(source, channels, least_contrast)
     if on_shift == "refuse" and crowding.crowding_of(scale, least).max() > crowding.TOO_CROWDED:
         raise ValueError(
             f"{name} is far fuller than any of the model's training images, so its labels may be wrong; "

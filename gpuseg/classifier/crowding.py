@@ -22,9 +22,14 @@ def least_ends(scales: list[OwnScale], n_channels: int) -> np.ndarray:
     return np.nan_to_num(np.fmin.reduce([np.full((2, n_channels), np.nan), *ends]))
 
 
+def is_sparse(least: np.ndarray) -> np.ndarray:
+    """Which ends lay far out in all of training. Only those can be crowded."""
+    return least > _SPARSE
+
+
 def crowding_of(scale: OwnScale, least: np.ndarray) -> np.ndarray:
     """For each channel, how many times nearer to its mean an end lies that was sparse in all of training."""
-    is_nearer = (least > _SPARSE) & (scale.ends < least)
+    is_nearer = is_sparse(least) & (scale.ends < least)
     return np.where(is_nearer, least / np.maximum(scale.ends, 1e-6), 1).max(axis=0)
 
 

@@ -38,17 +38,20 @@ class OwnScale(NamedTuple):
     """(2, C): the standard deviations from the mean to the dark and the bright end; NaN in a plain channel."""
 
 
-def own_scale(source: Source, conversion: Conversion, least_contrast: float = 0.0) -> OwnScale:
+def own_scale(
+    source: Source, conversion: Conversion, least_contrast: float = 0.0, *, with_ends: bool = True
+) -> OwnScale:
     """``conversion``, and then each channel brought to a mean of 1/2 and a standard deviation of 1/6.
 
     Padding and the outer percent of the values have no say. An image with far less than the ``least_contrast``
-    of training is stretched less, or the noise of an empty field would come to look like things.
+    of training is stretched less, or the noise of an empty field would come to look like things. Finding the
+    ends costs two percentiles for each channel, so without ``with_ends`` all count as plain.
     """
     host = resolve("cpu", 1)
     pieces = excerpts_of(source)
     pixels = conversion.apply(host, spread_pixels(pieces, _PIXELS)).astype(np.float64)
+    no_ends = np.full((2, pixels.shape[1]), np.nan)
     if not len(pixels):
-        no_ends = np.full((2, pixels.shape[1]), np.nan)
         return OwnScale(conversion._replace(gain=(0.0,), offset=(0.5,)), math.inf, no_ends)
     padding = is_padding(pixels)
     pixels = pixels[~padding] if 0.05 < padding.mean() < 1 else pixels
@@ -62,10 +65,7 @@ def own_scale(source: Source, conversion: Conversion, least_contrast: float = 0.
     some = np.concatenate([own[:: len(own) * len(rows) // _ROWS + 1] for own in rows])
     with np.errstate(invalid="ignore"):
         steps = abs(np.diff(conversion.apply(host, some).astype(np.float64), axis=1))
-    ends = abs(limits - means) / np.where(deviations > 0, deviations, np.nan)
-    has_edges = np.array([_has_edges(own) for own in np.moveaxis(steps, -1, 0)])
-    is_lopsided = ends.max(axis=0) > _LOPSIDED * ends.min(axis=0)
-    ends[:, ~(has_edges | is_lopsided)] = np.nan
+    ends = _ends(abs(limits - means), deviations, steps) if with_ends else no_ends
     steps = steps[np.isfinite(steps) & (steps > 0)]
     contrast = float(deviations.mean() / steps.mean()) if len(steps) and deviations.any() else math.inf
 
@@ -75,6 +75,14 @@ def own_scale(source: Source, conversion: Conversion, least_contrast: float = 0.
     offset = 0.5 - means / spans
     scaled = conversion._replace(gain=tuple((1 / spans).tolist()), offset=tuple(offset.tolist()))
     return OwnScale(scaled, contrast, ends)
+
+
+def _ends(distances: np.ndarray, deviations: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The (2, C) ``distances`` in standard deviations, or NaN where a channel shows only noise and shading."""
+    ends = distances / np.where(deviations > 0, deviations, np.nan)
+    has_edges = np.array([_has_edges(own) for own in np.moveaxis(steps, -1, 0)])
+    is_lopsided = ends.max(axis=0) > _LOPSIDED * ends.min(axis=0)
+    return np.where(has_edges | is_lopsided, ends, np.nan)
 
 
 def _has_edges(steps: np.ndarray) -> bool:
@@ -129,7 +137,7 @@ def _gather(backend: Backend, examples: list[Example], ignore: tuple[int, ...] |
                 conversion = extend_form(backend, form, example.image, name)[1]
         fixed.append(conversion)
     own = [
-        own_scale(example.image, conversion).conversion
+        own_scale(example.image, conversion, with_ends=False).conversion
         for example, conversion in zip(examples, fixed, strict=True)
     ]
     if _disparity(own) < _UNLIKE:
