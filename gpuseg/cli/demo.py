@@ -1,7 +1,6 @@
 """Run both pipelines on a sample photograph, and write pictures of the results."""
 
 import argparse
-import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -64,14 +63,16 @@ def run(options: argparse.Namespace) -> int:
     from gpuseg.runs.origin import Origin, check_replaceable
 
     parts = options.only or list(_PICTURES)
-    for name in itertools.chain(*map(_PICTURES.__getitem__, parts)):
-        check_replaceable(options.output / name, Origin("demo", ()), "", options.overwrite)
+    for part in parts:
+        for name in _PICTURES[part]:
+            check_replaceable(options.output / name, Origin("demo", ()), "", options.overwrite)
     backend = resolve(options.device, options.threads)
     say(f"Running on {backend.describe()}. The first run compiles code, and later ones start at once.")
     if not options.only and backend.name == "cpu" and backend.threads > 1:
         return _side_by_side(backend, options)
+    steps = {"segment": _segment, "fuse": _fuse, "train": _train}
     for part in parts:
-        {"segment": _segment, "fuse": _fuse, "train": _train}[part](backend, options.output)
+        steps[part](backend, options.output)
     return 0
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuseg.backends import Array, Backend, on_gpu
+from gpuseg.consensus.members import has_data
 from gpuseg.consensus.request import Image, Request
 from gpuseg.core.arguments import as_array, check_out
 from gpuseg.core.axes import ChannelAxis, as_spacing
@@ -40,8 +41,7 @@ class Input(NamedTuple):
             raise ValueError(f"{error}, or any number with size= in the default preset") from None
         pixels = self.source.read(self.source.bounds)
         if self.mask is not None:
-            marks = backend.to_device(self.mask.read(self.mask.bounds))
-            valid = (marks != 0) & (marks == marks)
+            valid = has_data(backend.to_device(self.mask.read(self.mask.bounds)))
             exact = np.promote_types(pixels.dtype, np.float32)
             masked = backend.xp.where(valid, backend.to_device(pixels, exact), np.float32("nan"))
             pixels = masked if on_gpu(pixels) else backend.to_host(masked)

@@ -25,8 +25,7 @@ def dense_members(backend: Backend, members: Sequence[Array], mask: Any) -> tupl
     maps = xp.empty((len(members), *members[0].shape), np.int32)
     counts = np.zeros(len(members), np.int64)
     if mask is not None:
-        marks = backend.to_device(as_mask(mask, members[0].shape))
-        mask = (marks != 0) & (marks == marks)
+        mask = has_data(backend.to_device(as_mask(mask, members[0].shape)))
         if not mask.any():
             return xp.full_like(maps, -1), counts
         mask = mask.reshape(-1, mask.shape[-1])
@@ -43,6 +42,11 @@ def dense_members(backend: Backend, members: Sequence[Array], mask: Any) -> tupl
 
     backend.share(run, member_batches(backend, members))
     return maps, counts
+
+
+def has_data(mask: Array) -> Array:
+    """Where a user's mask is neither 0 nor NaN, which alone differs from itself."""
+    return (mask != 0) & (mask == mask)
 
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:

@@ -65,6 +65,7 @@ def _blur_rows(
             if _nan_spread(middle, row):
                 for x in range(width):
                     if np.isnan(row[x]) and not np.isnan(middle[x]):
+                        # A literal 1 would be a type of its own to Numba, and cost a second compile.
                         row[x] = _within_run(middle, x, np.int64(1), width, across)
 
 

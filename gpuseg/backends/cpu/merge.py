@@ -8,7 +8,7 @@ from gpuseg.backends.primitives.merge import N_BINS
 from gpuseg.backends.primitives.regions import Borders
 
 _F = np.float32
-_GONE = np.int64(np.iinfo(np.int64).max)
+_GONE = np.int64(np.iinfo(np.int64).max)  # As a Python int, it would have `_enter` compiled twice.
 
 
 def merge_regions(
